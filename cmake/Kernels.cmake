@@ -4,8 +4,8 @@
 file(GLOB_RECURSE common_kernels CONFIGURE_DEPENDS kernels/*.cu)
 foreach(generation volta ampere hopper)
   set(${generation}_kernels ${common_kernels})
-  list(FILTER ${generation}_kernels INCLUDE REGEX /kernels/conv/${generation}/)
-  list(FILTER common_kernels EXCLUDE REGEX /kernels/conv/${generation}/)
+  list(FILTER ${generation}_kernels INCLUDE REGEX /kernels/[a-z]+/${generation}/)
+  list(FILTER common_kernels EXCLUDE REGEX /kernels/[a-z]+/${generation}/)
 endforeach()
 
 add_library(kernel_settings INTERFACE)

@@ -10,6 +10,7 @@ namespace scalebench::kernels {
 enum class Type : std::uint8_t { f64, f32, f16, bf16, i32, u8, bit, e4m3, e5m2 };
 
 inline bool is_16_bit(Type type) { return type == Type::f16 || type == Type::bf16; }
+inline bool is_fp8(Type type) { return type == Type::e4m3 || type == Type::e5m2; }
 
 // `c` adjacent channels of an n x stored_channels x h x w array in device memory, with fewer than
 // 2^31 elements. A view with no data leaves out an optional operand.

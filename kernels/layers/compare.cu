@@ -1,3 +1,5 @@
+#include <cuda_fp8.h>
+
 #include <algorithm>
 #include <cstdint>
 
@@ -67,6 +69,8 @@ void count_differences(const View& actual, const View& expected, Allowance allow
     launch(compare_kernel<T>, grid, queue, actual.as<const T>(), expected.as<const T>(),
            expected.elements(), allowance, differences);
   };
+  if (expected.type == Type::e4m3) return compare(__nv_fp8_e4m3{});
+  if (expected.type == Type::e5m2) return compare(__nv_fp8_e5m2{});
   expected.type == Type::f64 ? compare(double{}) : with_storage_type(expected.type, compare);
 }
 

@@ -27,6 +27,20 @@ __device__ inline float mul_ftz_sat(float a, float b) {
   return product;
 }
 
+// sm_75. It errs by at most one rounding of fp16.
+__device__ inline float tanh_approx(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+inline constexpr float kLog2OfE = 1.4426950409F;
+
+// 2 to the power x. Subnormal results become zero.
+__device__ inline float ex2_ftz(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // From sm_89 on. It rounds to even, and saturates.
 __device__ inline unsigned short cvt_e4m3x2(float high, float low) {
   unsigned short pair;

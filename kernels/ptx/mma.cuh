@@ -23,6 +23,13 @@ __device__ void ldmatrix(unsigned (&to)[4], unsigned address) {
   }
 }
 
+// sm_90. The reverse of ldmatrix.
+__device__ inline void stmatrix(unsigned address, const unsigned (&from)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+               "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+               : "memory");
+}
+
 // sm_90. The reverse of ldmatrix<true>.
 __device__ inline void stmatrix_trans(unsigned address, const unsigned (&from)[4]) {
   asm volatile(

@@ -22,6 +22,11 @@ __device__ void bar_arrive(int barrier) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
 }
 
+// sm_90. Like __syncthreads, for all blocks of the cluster.
+__device__ inline void cluster_sync() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
 // sm_90a. A warpgroup gives registers back, or takes them, until each thread has so many.
 template <int Registers>
 __device__ void setmaxnreg_dec() {

@@ -23,6 +23,15 @@ __device__ inline void mbarrier_arrive(Mbarrier& barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(cvta_shared(&barrier)) : "memory");
 }
 
+// On the barrier that lies at the same place in this block of the cluster.
+__device__ inline void mbarrier_arrive_in(unsigned block, Mbarrier& barrier) {
+  asm volatile(
+      "{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1;"
+      " mbarrier.arrive.shared::cluster.b64 _, [a]; }" ::"r"(cvta_shared(&barrier)),
+      "r"(block)
+      : "memory");
+}
+
 // Arrives, and makes the barrier also wait for copies of so many bytes.
 __device__ inline void mbarrier_arrive_expect_tx(Mbarrier& barrier, int bytes) {
   asm volatile(
@@ -59,6 +68,16 @@ __device__ inline void tma_load_2d(unsigned to, const CUtensorMap& map, int c0, 
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
       "l"(&map), "r"(c0), "r"(c1), "r"(cvta_shared(&barrier))
+      : "memory");
+}
+
+// To the same place in each block of the cluster whose bit is set, and to each one's barrier.
+__device__ inline void tma_multicast_2d(unsigned to, const CUtensorMap& map, int c0, int c1,
+                                        Mbarrier& barrier, std::uint16_t blocks) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+      "l"(&map), "r"(c0), "r"(c1), "r"(cvta_shared(&barrier)), "h"(blocks)
       : "memory");
 }
 

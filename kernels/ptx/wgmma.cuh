@@ -2,6 +2,7 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 
 #include <cstdint>
 #include <type_traits>
@@ -71,23 +72,29 @@ __device__ void wgmma_wait_group() {
     SCALEBENCH_ANY_WIDTH("k16.f32." types, ", 0, 0") \
   } else if constexpr (Which == Transposed::a) {     \
     SCALEBENCH_ANY_WIDTH("k16.f32." types, ", 1, 0") \
+  } else if constexpr (Which == Transposed::b) {     \
+    SCALEBENCH_ANY_WIDTH("k16.f32." types, ", 0, 1") \
   } else {                                           \
     SCALEBENCH_ANY_WIDTH("k16.f32." types, ", 1, 1") \
   }
 
 // One wgmma takes 32 bytes of each row of a factor, or 16 rows of a transposed factor.
-enum class Transposed : std::uint8_t { neither, a, both };
+enum class Transposed : std::uint8_t { neither, a, b, both };
 
 // d (64 x Columns) = a . b^T, plus d if `add`. a and b are descriptors of shared memory. With
 // r = 16 * warp + lane / 4 and c = 8 * j + 2 * (lane % 4), a thread's d[4j .. 4j + 3] are the
-// entries (r, c), (r, c + 1), (r + 8, c) and (r + 8, c + 1).
+// entries (r, c), (r, c + 1), (r + 8, c) and (r + 8, c + 1). If a is fp8 of either kind, b is E4M3.
 template <class T, int Columns, Transposed Which = Transposed::neither>
 __device__ void wgmma_ss(float* d, std::uint64_t a, std::uint64_t b, int add) {
   static_assert(Columns == 56 || Columns == 64 || Columns == 112 || Columns == 128 ||
                 Columns == 192);
+  static_assert(Which == Transposed::neither || sizeof(T) == 2, "only 16 bits can be transposed");
   if constexpr (std::is_same_v<T, float>) {
-    static_assert(Which == Transposed::neither, "TF32 operands cannot be transposed");
     SCALEBENCH_ANY_WIDTH("k8.f32.tf32.tf32", "")
+  } else if constexpr (std::is_same_v<T, __nv_fp8_e4m3>) {
+    SCALEBENCH_ANY_WIDTH("k32.f32.e4m3.e4m3", "")
+  } else if constexpr (std::is_same_v<T, __nv_fp8_e5m2>) {
+    SCALEBENCH_ANY_WIDTH("k32.f32.e5m2.e4m3", "")
   } else if constexpr (std::is_same_v<T, __half>) {
     SCALEBENCH_16_BITS("f16.f16")
   } else {

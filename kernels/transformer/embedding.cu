@@ -97,6 +97,18 @@ __global__ void copy_tokens_kernel(View x, View y, int first) {
   move_pack(reinterpret_cast<Pack<T, V>*>(at.in<T>(y, at.token)), &values);
 }
 
+template <class T>
+__global__ void scale_tokens_kernel(View x, const float* factors, View y) {
+  griddep_wait();
+  const Place at(y);
+  if (!at.inside) return;
+  const auto values = load<V>(at.in<T>(x, at.token));
+  float scaled[V];
+#pragma unroll
+  for (int i = 0; i < V; ++i) scaled[i] = values[i] * factors[at.row];
+  store(at.in<T>(y, at.token), scaled);
+}
+
 }  // namespace
 
 void embed_tokens(const int* tokens, const float* table, const float* positions, const View& y,
@@ -130,6 +142,12 @@ void batch_sum(const View& x, const View& y, const Queue& queue) {
 void copy_tokens(const View& x, const View& y, int first, const Queue& queue) {
   with_storage_type(y.type, [&](auto value) {
     launch(copy_tokens_kernel<decltype(value)>, grid_over(y), queue, x, y, first);
+  });
+}
+
+void scale_tokens(const View& x, const float* factors, const View& y, const Queue& queue) {
+  with_storage_type(y.type, [&](auto value) {
+    launch(scale_tokens_kernel<decltype(value)>, grid_over(y), queue, x, factors, y);
   });
 }
 

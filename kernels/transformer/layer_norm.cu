@@ -13,7 +13,6 @@ namespace scalebench::kernels {
 namespace {
 
 constexpr int V = kTokenPack;
-constexpr int kGradientBlocksPerSm = 4;
 
 // A larger block has fewer registers for each thread, so it takes fewer tokens.
 template <int kMostThreads>
@@ -73,59 +72,88 @@ __global__ void __launch_bounds__(kMostThreads) layer_norm_kernel(LayerNorm a) {
   y.finish();
 }
 
+// What a thread reads of one token, for the gradient.
+template <class T>
+struct GradientInputs {
+  // Past the last token or channel, all are zero.
+  __device__ void load(const LayerNormGradient& a, int token, int channel) {
+    *this = {};
+    if (token >= a.x.pixels() || channel >= a.x.c) return;
+    const int at = token * a.x.c + channel;
+    x.load(a.x.as<T>() + at);
+    dy.load(a.dy.as<T>() + at);
+    if (a.addend) addend.load(a.addend.as<T>() + at);
+    moments = kernels::load<2>(a.moments + 2 * token);
+  }
+
+  __device__ float normalized(int i) const { return (x[i] - moments[0]) * moments[1]; }
+
+  RawPack<T, V> x, dy, addend;
+  Pack<float, 2> moments;
+};
+
+// Through shared memory, so that a warp's atomics are adjacent. That makes them four times fewer.
+__device__ void add_to_sums(double* sums, const float (&own)[V], int channels) {
+  extern __shared__ __align__(16) float of_block[];
+  if (sums == nullptr) return;
+  store(of_block + threadIdx.x * V, own);
+  __syncthreads();
+  for (int c = threadIdx.x; c < channels; c += blockDim.x) atomicAdd(sums + c, double{of_block[c]});
+  __syncthreads();
+}
+
 template <class T, int kMostThreads>
-__global__ void __launch_bounds__(kMostThreads) layer_norm_gradient_kernel(LayerNormGradient a) {
-  constexpr int R = kTokensAtOnce<kMostThreads>;
+constexpr int kGradientTokensAtOnce = sizeof(T) == 2 && kMostThreads <= 512 ? 2 : 1;
+
+template <class T, int kMostThreads>
+__global__ void __launch_bounds__(kMostThreads, 1) layer_norm_gradient_kernel(LayerNormGradient a) {
+  constexpr int R = kGradientTokensAtOnce<T, kMostThreads>;
   griddep_wait();
   const int channels = a.x.c;
   const int channel = threadIdx.x * V;
-  const bool has_channels = channel < channels;
-  const auto scale = load<V>(a.scale + (has_channels ? channel : 0));
+  const float per_channel = 1.0F / channels;
+  const auto scale = load<V>(a.scale + (channel < channels ? channel : 0));
   float dscale[V]{}, dshift[V]{}, dx_sums[V]{};
   Output<T> output(a.dx, a.copy);
 
-  for (int first = blockIdx.x * R; first < a.x.pixels(); first += gridDim.x * R) {
-    const int own_tokens = has_channels ? min(R, a.x.pixels() - first) : 0;
-    Pack<T, V> x[R], dy[R], addend[R];
-    Pack<float, 2> moments[R];
+  // The next tokens are on their way while these are worked on.
+  GradientInputs<T> next[R];
 #pragma unroll
-    for (int row = 0; row < R; ++row) {
-      if (row >= own_tokens) continue;
-      const int at = (first + row) * channels + channel;
-      x[row] = load<V>(a.x.as<T>() + at);
-      dy[row] = load<V>(a.dy.as<T>() + at);
-      addend[row] = a.addend ? load<V>(a.addend.as<T>() + at) : Pack<T, V>{};
-      moments[row] = load<2>(a.moments + 2 * (first + row));
-    }
-    const auto normalized = [&](int row, int i) {
-      return (x[row][i] - moments[row][0]) * moments[row][1];
-    };
-
+  for (int row = 0; row < R; ++row) next[row].load(a, blockIdx.x * R + row, channel);
+  for (int first = blockIdx.x * R; first < a.x.pixels(); first += gridDim.x * R) {
+    GradientInputs<T> tokens[R];
     float sums[2 * R]{};  // of g, and of g * u
 #pragma unroll
     for (int row = 0; row < R; ++row) {
-      if (row >= own_tokens) continue;
+      tokens[row] = next[row];
+      next[row].load(a, first + gridDim.x * R + row, channel);
+    }
+#pragma unroll
+    for (int row = 0; row < R; ++row) {
 #pragma unroll
       for (int i = 0; i < V; ++i) {
-        const float dy_u = dy[row][i] * normalized(row, i);
-        sums[2 * row] += scale[i] * dy[row][i];
+        const float dy = tokens[row].dy[i];
+        const float dy_u = dy * tokens[row].normalized(i);
+        sums[2 * row] += scale[i] * dy;
         sums[2 * row + 1] += scale[i] * dy_u;
         dscale[i] += dy_u;
-        dshift[i] += dy[row][i];
+        dshift[i] += dy;
       }
     }
     block_reduce(sums, Sum{});
 
 #pragma unroll
     for (int row = 0; row < R; ++row) {
-      if (row >= own_tokens) continue;
-      const float mean_g = sums[2 * row] / channels;
-      const float mean_gu = sums[2 * row + 1] / channels;
+      if (first + row >= a.x.pixels() || channel >= channels) continue;
+      const GradientInputs<T>& token = tokens[row];
+      const float mean_g = sums[2 * row] * per_channel;
+      const float mean_gu = sums[2 * row + 1] * per_channel;
       float dx[V];
 #pragma unroll
       for (int i = 0; i < V; ++i) {
-        dx[i] = moments[row][1] * (scale[i] * dy[row][i] - mean_g - normalized(row, i) * mean_gu) +
-                addend[row][i];
+        dx[i] =
+            token.moments[1] * (scale[i] * token.dy[i] - mean_g - token.normalized(i) * mean_gu) +
+            token.addend[i];
         dx_sums[i] += dx[i];
       }
       output.put((first + row) * channels + channel, dx);
@@ -133,40 +161,43 @@ __global__ void __launch_bounds__(kMostThreads) layer_norm_gradient_kernel(Layer
   }
 
   output.finish();
-  if (!has_channels) return;
-#pragma unroll
-  for (int i = 0; i < V; ++i) {
-    atomicAdd(a.dscale + channel + i, static_cast<double>(dscale[i]));
-    atomicAdd(a.dshift + channel + i, static_cast<double>(dshift[i]));
-    if (a.dx_sums != nullptr) atomicAdd(a.dx_sums + channel + i, static_cast<double>(dx_sums[i]));
-  }
+  add_to_sums(a.dscale, dscale, channels);
+  add_to_sums(a.dshift, dshift, channels);
+  add_to_sums(a.dx_sums, dx_sums, channels);
 }
 
-// Calls use(a value of the storage type, the size of block to compile for, the grid).
-template <class Use>
-void with_blocks_over(const View& x, Use use) {
+// Calls use(a value of the storage type, the size of block to compile for, the size of block).
+template <int kSmallBlock, class Use>
+void with_block_for(const View& x, Use use) {
   const int threads = round_up(x.c / V, kWarpSize);
   with_storage_type(x.type, [&](auto value) {
-    const auto with = [&](auto most) {
-      use(value, most, Grid{divide_up(x.pixels(), kTokensAtOnce<decltype(most)::value>), threads});
-    };
-    threads <= 256 ? with(std::integral_constant<int, 256>{})
-                   : with(std::integral_constant<int, 1024>{});
+    threads <= kSmallBlock ? use(value, std::integral_constant<int, kSmallBlock>{}, threads)
+                           : use(value, std::integral_constant<int, 1024>{}, threads);
   });
 }
 
 }  // namespace
 
 void layer_norm(const LayerNorm& a, const Queue& queue) {
-  with_blocks_over(a.x, [&](auto value, auto most, Grid grid) {
-    launch(layer_norm_kernel<decltype(value), decltype(most)::value>, grid, queue, a);
+  with_block_for<256>(a.x, [&](auto value, auto most, int threads) {
+    constexpr int kMost = decltype(most)::value;
+    launch(layer_norm_kernel<decltype(value), kMost>,
+           {divide_up(a.x.pixels(), kTokensAtOnce<kMost>), threads}, queue, a);
   });
 }
 
 void layer_norm_gradient(const LayerNormGradient& a, const Queue& queue) {
-  with_blocks_over(a.x, [&](auto value, auto most, Grid grid) {
-    grid.blocks = std::min(grid.blocks, kGradientBlocksPerSm * queue.multiprocessors);
-    launch(layer_norm_gradient_kernel<decltype(value), decltype(most)::value>, grid, queue, a);
+  with_block_for<512>(a.x, [&](auto value, auto most, int threads) {
+    using T = decltype(value);
+    constexpr int kMost = decltype(most)::value;
+    const auto kernel = layer_norm_gradient_kernel<T, kMost>;
+    const int shared_bytes = threads * V * static_cast<int>(sizeof(float));
+    int per_sm = 0;
+    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_sm, kernel, threads, shared_bytes),
+          "cudaOccupancyMaxActiveBlocksPerMultiprocessor");
+    const int blocks = std::min(divide_up(a.x.pixels(), kGradientTokensAtOnce<T, kMost>),
+                                per_sm * queue.multiprocessors);
+    launch(kernel, {blocks, threads, shared_bytes}, queue, a);
   });
 }
 

@@ -66,6 +66,12 @@ void embed_patches(const View& patches, const float* class_token, const float* p
 void scatter_tokens(const int* tokens, const View& dy, float* dtable, const Queue& queue);
 void batch_sum(const View& x, const View& y, const Queue& queue);
 void copy_tokens(const View& x, const View& y, int first, const Queue& queue);
+void scale_tokens(const View& x, const float* factors, const View& y, const Queue& queue);
+
+// ---- patches.cu
+
+// Copies channels-last images so that each square of side x side pixels lies in one piece.
+void gather_patches(const View& images, int side, void* patches, const Queue& queue);
 
 // ---- attention_softmax.cu
 

@@ -14,6 +14,8 @@ namespace {
 using plan::DataType;
 using plan::Tensor;
 
+constexpr double kFp8Scale = 1.0 / 16;  // for values whose deviation is 1
+
 Tensor flat(Tensor tensor, int count) {
   tensor.n = tensor.h = tensor.w = 1;
   tensor.c = tensor.stored_channels = count;
@@ -138,6 +140,78 @@ class CheckBuilder {
     run(plan::ConvWgrad{a.window, a.x, pool.dx, dw});
   }
 
+  // Ours are the GEMMs with a GELU or its gradient.
+  void add(plan::Gemm& a) {
+    draw_factor(a.a, a.a_scale, 1);
+    draw_factor(a.b, a.b_scale, 1 / root_of(a.a.c));
+    draw(a.bias);
+    draw(a.gelu_x);
+    const Tensor y = a.y ? expect("y", a.y) : Tensor{};
+    const Tensor v = a.gelu_x ? like(a.gelu_x) : y;
+    run(plan::Gemm{a.form, a.a, a.b, v, a.bias, {}, {}, a.a_scale, a.b_scale});
+    const plan::Fp8Copy copy = expect_copy(a.copy);
+    if (a.gelu_x) {
+      run(plan::GeluGradient{a.gelu_x, v, y, expect_sums(a.y_sums, v.c), copy});
+    } else {
+      run(plan::Gelu{v, a.gelu_y ? expect("gelu_y", a.gelu_y) : Tensor{}, copy});
+    }
+    if (a.transposed) run(plan::TransposeFp8{copy.y, expect("transposed", a.transposed)});
+  }
+
+  void add(plan::AttentionGradient& a) {
+    plan::Attention& forward = a.forward;
+    draw(forward.qkv);
+    draw(a.dy);
+    forward.y = like(forward.y);
+    forward.log_sums = like(forward.log_sums);
+    run(forward);
+    const Tensor dqkv = expect("dqkv", a.dqkv);
+    run(plan::AttentionGradient{forward, a.dy, dqkv});
+    if (!a.dqkv_sums) return;
+    const Tensor sums = zeros(vector(DataType::f64, 2 * dqkv.c));
+    run(plan::ChannelSums{dqkv, sums});
+    a.dqkv_sums = like(a.dqkv_sums);
+    check_.outputs.push_back({"sums", a.dqkv_sums, half_of(sums, dqkv.c, 0)});
+  }
+
+  void add(plan::ClassifierLoss& a) {
+    draw(a.x);
+    draw(a.table, 2 / root_of(a.x.c));
+    a.labels = like(a.labels);
+    run(plan::DrawLabels{{}, a.labels, a.classes});
+    a.loss_scale = filled(a.loss_scale, a.tokens);
+    a.factors = like(a.factors);
+    Tensor logits = a.y;
+    logits.type = DataType::f32;  // rounded logits would err more than the tested action does
+    logits = like(logits);
+    const Tensor dlogits = expect("y", a.y);
+    run(plan::Gemm{plan::Gemm::Form::forward, a.x, a.table, logits});
+    run(plan::TokenLoss{logits, a.labels, a.loss_scale, logits, expect_sums(a.loss, 1), a.classes,
+                        a.tokens});
+    run(plan::Convert{logits, dlogits});
+    check_.afterwards.emplace_back(plan::ScaleTokens{a.y, a.factors, a.y});
+  }
+
+  // Only fp8 has a scale.
+  void draw_factor(Tensor& factor, Tensor& scale, double deviation) {
+    if (!scale) return draw(factor, deviation);
+    Tensor values = factor;
+    values.type = DataType::bf16;
+    draw(values, deviation);
+    factor = like(factor);
+    scale = filled(scale, deviation * kFp8Scale);
+    run(plan::Quantize{values, {factor, scale, zeros(scale)}});
+  }
+
+  plan::Fp8Copy expect_copy(plan::Fp8Copy& copy) {
+    if (!copy) return {};
+    copy.scale = filled(copy.scale, kFp8Scale);
+    const plan::Fp8Copy expected{expect("fp8", copy.y), copy.scale,
+                                 expect("largest", copy.largest)};
+    run(plan::Fill{expected.largest, 0});
+    return expected;
+  }
+
   void multiply(Tensor& x, Tensor& weights, const Tensor& product) {
     draw(x);
     draw(weights, 1 / root_of(x.c));
@@ -192,11 +266,13 @@ class CheckBuilder {
 
   Tensor vector(DataType type, int count) { return like(flat({.buffer = 0, .type = type}, count)); }
 
-  Tensor zeros(const Tensor& shape) {
+  Tensor filled(const Tensor& shape, double value) {
     const Tensor tensor = like(shape);
-    run(plan::Fill{tensor, 0});
+    run(plan::Fill{tensor, value});
     return tensor;
   }
+
+  Tensor zeros(const Tensor& shape) { return filled(shape, 0); }
 
   void randomize(const Tensor& tensor, double deviation) {
     run(plan::Randomize{tensor, tensor.c, deviation, check_.plain.size()});
@@ -239,6 +315,7 @@ class CheckBuilder {
     output.tolerance =
         tolerance_of(check_.tested, {output.name, output.actual, plan::Access::write}, precision_);
     output.tolerance.of_scale *= 2;
+    if (!check_.afterwards.empty()) output.tolerance.relative *= 2;  // they round once more
     if (output.actual.type == DataType::f64) {
       output.tolerance.of_scale += check_.outputs.front().tolerance.of_scale;
     }

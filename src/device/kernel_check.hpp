@@ -27,6 +27,9 @@ struct KernelCheck {
   // It reads the same inputs. The outputs that it adds to must be zero before.
   plan::Action tested;
 
+  // They turn what the tested action wrote into what the plain ones give. None has engines.
+  std::vector<plan::Action> afterwards;
+
   std::vector<Output> outputs;
 
   // A ReLU mask is compared with the kernel's own y, since a value near zero may have either sign.

@@ -36,6 +36,7 @@ double terms_of(const plan::Action& action, const plan::Tensor& output) {
   if (const auto* a = std::get_if<plan::Gemm>(&action)) {
     return a->transposes_a() ? ratio(a->a, a->a.c) : a->a.c;
   }
+  if (const auto* a = std::get_if<plan::ClassifierLoss>(&action)) return a->x.c;
   if (const plan::Attention* a = attention_of(action)) {
     const int head_size = a->y.c / a->heads;
     return head_size + a->y.h * a->y.w;  // one sum over each, in turn
@@ -58,7 +59,13 @@ double intermediate_error(const plan::Action& action, const plan::Tensor& output
   if (std::holds_alternative<plan::Collective>(action)) {
     return kIntermediateRoundings * roundoff(output.type);
   }
-  if (!has_engines(action) || output.type == DataType::f64) return 0;
+  if (!has_engines(action) || std::holds_alternative<plan::ClassifierLoss>(action)) return 0;
+  // A convolution's sums are held to the device's own output. A transformer's are not, since in fp8
+  // that output is not stored. They inherit its errors, and so does the largest value.
+  const auto* gemm = std::get_if<plan::Gemm>(&action);
+  if (output.type == DataType::f64 || (gemm != nullptr && output == gemm->copy.largest)) {
+    return is_convolution(action) ? 0 : kIntermediateRoundings * unit_roundoff(precision);
+  }
   if (precision == Precision::fp16_true) {
     return (kIntermediateRoundings + std::sqrt(terms)) * kHalfRoundoff;
   }

@@ -33,6 +33,7 @@ std::string operation_title(std::string_view stored) {
       {"linear_forward", "linear, forward"},
       {"linear_dgrad", "linear, dgrad"},
       {"linear_wgrad", "linear, wgrad"},
+      {"classifier_loss", "classifier and loss"},
       {"gelu", "GELU"},
       {"gelu_gradient", "GELU gradient"}};
   const auto found = titles.find(stored);
@@ -62,6 +63,10 @@ std::string fusion_title(std::string_view stored) {
       {"cast in gelu gradient", "fp8 cast in a GELU's gradient"},
       {"sums in cast", "bias sums in an fp8 cast"},
       {"gelu", "GELU in a GEMM"},
+      {"gelu and cast", "GELU and fp8 cast in a GEMM"},
+      {"gelu gradient in dgrad", "GELU's gradient in a dgrad"},
+      {"attention sums", "bias sums in attention's gradient"},
+      {"classifier loss", "loss in the classifier's GEMM"},
       {"gelu gradient", "bias sums in a GELU's gradient"},
       {"bias", "bias and ReLU in a convolution"}};
   const std::string_view kind = text::trimmed(stored.substr(0, stored.find_first_of("0123456789")));

@@ -106,7 +106,8 @@ class Tuner {
         plan::generation_of_card(device_.info().compute_capability) >= plan::Generation::ampere;
     const auto is_unfused = [&](const plan::Action* action) {
       return attention_of(*action) != nullptr &&
-             !trials_.has_engine_of(plan::Library::cudnn, *action);
+             !trials_.has_engine_of(plan::Library::cudnn, *action) &&
+             !trials_.has_engine_of(plan::Library::own, *action);
     };
     if (!could_fuse || std::ranges::none_of(engine_actions_of(choices), is_unfused)) return;
     choices.warnings.push_back(

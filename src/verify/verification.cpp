@@ -77,7 +77,7 @@ std::pair<Tensor, plan::GradientSums> summed_by(const plan::Action& action) {
 }
 
 bool is_fused_sums(const plan::Action& action, const Operand& output) {
-  return has_engines(action) && output.access == Access::update;
+  return is_convolution(action) && output.access == Access::update;
 }
 
 // The errors in a convolution's output share its rounded weights, so they need not cancel in a sum.

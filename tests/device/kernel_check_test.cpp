@@ -21,15 +21,21 @@ namespace {
 
 using plan::Precision;
 
+bool could_be_ours(const plan::Action& action) {
+  if (const auto* gemm = std::get_if<plan::Gemm>(&action))
+    return gemm->gelu_x || gemm->applies_gelu();
+  return has_engines(action) && !std::holds_alternative<plan::Attention>(action);
+}
+
 // By signature, one for each set of operands that the fused steps of the tiny graphs use.
 std::map<std::string, plan::Action> fused_actions(Precision precision) {
   std::map<std::string, plan::Action> actions;
   std::set<std::string> seen;
-  for (const test::TinyGraph& tiny : test::tiny_graphs()) {
+  for (const test::TinyGraph& tiny : test::graphs_for_own_kernels(precision)) {
     const plan::Plan plan =
         test::tiny_plan(*open_cpu_oracle(), tiny, {precision}, {plan::Layout::nhwc, 4}, true);
     for (const plan::Operation& operation : plan.operations) {
-      if (!has_engines(operation.action)) continue;
+      if (!could_be_ours(operation.action)) continue;
       std::string roles(kind_of(operation.action));
       for (const plan::Operand& operand : operands_of(operation.action)) {
         roles += std::string(operand.role) + (operand.tensor.h == 1 ? "1" : " ");
@@ -45,13 +51,14 @@ std::map<std::string, plan::Action> fused_actions(Precision precision) {
 // Whether all outputs match, if the tested action reads zeros in place of `lost`.
 bool matches(const KernelCheck& check, Precision precision, const plan::Tensor& lost = {}) {
   plan::Plan plan{.workload = {precision}, .setup = check.plain, .operations = {{check.tested}}};
+  for (const plan::Action& action : check.afterwards) plan.operations.push_back({action});
   for (const std::size_t bytes : check.buffer_bytes) {
     plan.buffers.push_back({"", bytes, true, plan.arena_bytes});
     plan.arena_bytes += plan::round_up(bytes, plan::kBufferAlignment);
   }
   const auto oracle = open_cpu_oracle()->load(plan, nullptr);
   if (lost) oracle->upload(lost.buffer, 0, std::vector<std::byte>(lost.stored_bytes()));
-  oracle->run_operation(0);
+  for (std::size_t i = 0; i < plan.operations.size(); ++i) oracle->run_operation(i);
   return std::ranges::all_of(check.outputs, [&](const KernelCheck::Output& output) {
     const std::vector<double> expected = read_tensor(*oracle, output.expected);
     double scale = 0;
@@ -82,15 +89,22 @@ TEST_P(KernelChecks, PassARightKernelAndFailOneThatIgnoresAnyInput) {
       const auto compares = [&](const KernelCheck::Output& output) {
         return output.actual.buffer == operand.tensor.buffer;
       };
-      EXPECT_TRUE(operand.tensor == check.mask || std::ranges::any_of(check.outputs, compares))
+      const auto reads = [&](const plan::Action& later) {
+        return std::ranges::count(operands_of(later), operand.tensor, &plan::Operand::tensor) > 0;
+      };
+      EXPECT_TRUE(operand.tensor == check.mask || std::ranges::any_of(check.outputs, compares) ||
+                  std::ranges::any_of(check.afterwards, reads))
           << operand.role;
     }
   }
-  EXPECT_GE(kinds.size(), GetParam() == Precision::fp32 ? 4U : 5U);
+  const std::map<Precision, std::size_t> fewest{
+      {Precision::fp32, 7}, {Precision::fp16, 7}, {Precision::bf16, 8}, {Precision::fp8, 3}};
+  EXPECT_GE(kinds.size(), fewest.at(GetParam()));
 }
 
 INSTANTIATE_TEST_SUITE_P(, KernelChecks,
-                         ::testing::Values(Precision::fp32, Precision::fp16, Precision::bf16),
+                         ::testing::Values(Precision::fp32, Precision::fp16, Precision::bf16,
+                                           Precision::fp8),
                          [](const auto& test) { return std::string(name_of(test.param)); });
 
 }  // namespace

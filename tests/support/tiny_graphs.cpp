@@ -156,6 +156,13 @@ const std::vector<TinyGraph>& tiny_transformers() {
   return graphs;
 }
 
+std::vector<TinyGraph> graphs_for_own_kernels(plan::Precision precision) {
+  std::vector<TinyGraph> graphs;
+  if (precision != plan::Precision::fp8) graphs = tiny_graphs();
+  graphs.push_back(tiny_graph("gpt"));
+  return graphs;
+}
+
 const TinyGraph& tiny_graph(const std::string& name) {
   for (const auto* graphs : {&tiny_graphs(), &tiny_transformers()}) {
     for (const TinyGraph& tiny : *graphs) {

@@ -21,6 +21,9 @@ const std::vector<TinyGraph>& tiny_graphs();
 // The same for the transformers' operations.
 const std::vector<TinyGraph>& tiny_transformers();
 
+// Between them they reach all our engines: the CNNs, which have no fp8, and one transformer.
+std::vector<TinyGraph> graphs_for_own_kernels(plan::Precision precision);
+
 const TinyGraph& tiny_graph(const std::string& name);
 
 // A seeded chain of the blocks that the planner takes, with odd shapes among them.

@@ -64,7 +64,10 @@ TEST(WholeStep, CatchesFaultsInATransformer) {
       {"only the classifier's last part in the table's gradient", "gradient errors",
        in_each<Gemm>([](auto& a) { a.addend = {}; })},
       {"a mean over too many tokens", "gradient slopes",
-       in_each<TokenLoss>([](auto& a) { a.tokens += a.tokens / 8; })},
+       [](Plan& plan) {
+         in_each<TokenLoss>([](auto& a) { a.tokens += a.tokens / 8; })(plan);
+         in_each<ClassifierLoss>([](auto& a) { a.tokens += a.tokens / 8; })(plan);
+       }},
       {"no clipping", "whole step", in_each<AdamW>([](auto& a) { a.norm = a.learning_rate; })}};
   for (const Precision precision : kStorages) {
     for (const test::Fault& fault : faults) {

@@ -47,7 +47,9 @@ CUtensorMap box_map(void* data, CUtensorMapDataType type, const int (&sizes)[Axe
   }();
   cuuint64_t extents[Axes], pitches[Axes];
   cuuint32_t box_extents[Axes], steps[Axes];
-  const cuuint64_t value_bytes = type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2 : 4;
+  const cuuint64_t value_bytes = type == CU_TENSOR_MAP_DATA_TYPE_UINT8    ? 1
+                                 : type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2
+                                                                          : 4;
   cuuint64_t pitch = value_bytes;
   for (int axis = 0; axis < Axes; ++axis) {
     extents[axis] = sizes[axis];
@@ -79,6 +81,10 @@ inline bool is_plain_3x3(const Window& w) {
 // For tiles of a matrix of pixels x channels. An f32 `factor` is rounded to TF32 as it is read.
 inline CUtensorMap tile_map(const View& matrix, int rows, bool factor) {
   if (!matrix) return {};
+  if (is_fp8(matrix.type)) {
+    return box_map(matrix.data, CU_TENSOR_MAP_DATA_TYPE_UINT8, {matrix.c, matrix.pixels()},
+                   {kRowBytes, rows}, CU_TENSOR_MAP_SWIZZLE_128B);
+  }
   const bool wide = matrix.type == Type::f32;
   const auto f32 = factor ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
   return box_map(matrix.data, wide ? f32 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
@@ -94,12 +100,13 @@ __device__ inline std::uint64_t plain_descriptor(unsigned address, int depth_byt
          address / 16;
 }
 
+inline constexpr std::uint64_t kSwizzle128 = 1ULL << 62U;
+
 // The operand's groups of eight rows are `group_bytes` apart. A transposed operand continues in
 // tiles that are `tile_bytes` apart. It may begin at any row, since the swizzle follows the
 // address.
 __device__ inline std::uint64_t swizzled_descriptor(const void* tile, int tile_bytes = 16,
                                                     int group_bytes = 8 * kRowBytes) {
-  constexpr std::uint64_t kSwizzle128 = 1ULL << 62U;
   return kSwizzle128 | plain_descriptor(ptx::cvta_shared(tile), tile_bytes, group_bytes);
 }
 
@@ -122,6 +129,11 @@ struct Cursor {
     if (++slot < slots) return;
     slot = 0;
     lap ^= 1U;
+  }
+
+  __device__ void skip(int count) {
+    lap ^= (slot + count) / slots & 1U;
+    slot = (slot + count) % slots;
   }
 };
 
@@ -148,6 +160,13 @@ class Ring {
   __device__ void release(Cursor<Slots>& at) {
     __syncwarp();
     if (threadIdx.x % 32 == 0) ptx::mbarrier_arrive(empty_[at.slot]);
+    at.advance();
+  }
+
+  // For a slot that the producers of a whole cluster fill.
+  __device__ void release_in_cluster(Cursor<Slots>& at, int blocks) {
+    __syncwarp();
+    if (threadIdx.x % 32 < blocks) ptx::mbarrier_arrive_in(threadIdx.x % 32, empty_[at.slot]);
     at.advance();
   }
 

@@ -59,6 +59,8 @@ void execute(const Arena& arena, const plan::AdamW& a);
 // transformer.cpp
 template <class T>
 void execute(const Arena& arena, const plan::Gemm& a);
+void execute(const Arena& arena, const plan::ClassifierLoss& a);
+void execute(const Arena& arena, const plan::ScaleTokens& a);
 void execute(const Arena& arena, const plan::Gelu& a);
 void execute(const Arena& arena, const plan::GeluGradient& a);
 void execute(const Arena& arena, const plan::LayerNorm& a);

@@ -121,6 +121,8 @@ void execute(const Arena& arena, const plan::AttentionGradient& a) {
     head.write_mix(ds, CblasTrans, q, dqkv, kKeys);
     head.write_mix(p, CblasTrans, dy, dqkv, kValues);
   }
+  const auto sums = arena.update(a.dqkv_sums);
+  if (sums) for_each_element(a.dqkv, [&](std::size_t i, int c) { sums[c] += dqkv[i]; });
 }
 
 }  // namespace scalebench::device::cpu

@@ -1,5 +1,5 @@
-// A transformer's layers that work on each token alone: linear layers, GELU, layer norm and the
-// casts to fp8.
+// A transformer's layers that work on each token alone: linear layers, the classifier, GELU, layer
+// norm and the casts to fp8.
 
 #include <algorithm>
 #include <cmath>
@@ -30,27 +30,61 @@ void store(const Arena& arena, const double* values, const Tensor& y, const plan
   }
 }
 
+template <class T>
+void write_product(const Arena& arena, const plan::Gemm& a, const Tensor& product) {
+  const auto left = arena.read<T>(a.a), right = arena.read<T>(a.b);
+  const auto bias = arena.read<T>(a.bias), addend = arena.read<T>(a.addend);
+  const auto y = arena.write<T>(product);
+  for_each_element(product, [&](std::size_t i, int c) {
+    y[i] = (bias ? bias[c] : 0) + (addend ? addend[i] : 0);
+  });
+  const double factor = a.a_scale ? arena.read(a.a_scale)[0] * arena.read(a.b_scale)[0] : 1;
+  const int terms = a.transposes_a() ? static_cast<int>(a.a.pixels()) : a.a.c;
+  multiply<T>(static_cast<int>(product.pixels()), product.c, terms, factor, left.data(),
+              a.transposes_a() ? CblasTrans : CblasNoTrans, right.data(),
+              a.transposes_b() ? CblasTrans : CblasNoTrans, 1, y.data());
+}
+
+Tensor unrounded_like(const Arena& arena, Tensor shape) {
+  shape.type = plan::DataType::f64;
+  return arena.scratch_like(shape);
+}
+
 }  // namespace
 
 template <class T>
 void execute(const Arena& arena, const plan::Gemm& a) {
-  {
-    const auto left = arena.read<T>(a.a), right = arena.read<T>(a.b);
-    const auto bias = arena.read<T>(a.bias), addend = arena.read<T>(a.addend);
-    const auto y = arena.write<T>(a.y);
-    for_each_element(
-        a.y, [&](std::size_t i, int c) { y[i] = (bias ? bias[c] : 0) + (addend ? addend[i] : 0); });
-    const double factor = a.a_scale ? arena.read(a.a_scale)[0] * arena.read(a.b_scale)[0] : 1;
-    const int terms = a.transposes_a() ? static_cast<int>(a.a.pixels()) : a.a.c;
-    multiply<T>(static_cast<int>(a.y.pixels()), a.y.c, terms, factor, left.data(),
-                a.transposes_a() ? CblasTrans : CblasNoTrans, right.data(),
-                a.transposes_b() ? CblasTrans : CblasNoTrans, 1, y.data());
-  }
-  if (a.gelu_y) execute(arena, plan::Gelu{a.y, a.gelu_y});
+  const Tensor product = a.gelu_x ? unrounded_like(arena, a.gelu_x) : a.y;
+  write_product<T>(arena, a, product);
+  if (a.gelu_x) execute(arena, plan::GeluGradient{a.gelu_x, product, a.y, a.y_sums, a.copy});
+  if (a.applies_gelu()) execute(arena, plan::Gelu{a.y, a.gelu_y, a.copy});
+  if (a.transposed) execute(arena, plan::TransposeFp8{a.copy.y, a.transposed});
 }
 
 template void execute<float>(const Arena&, const plan::Gemm&);
 template void execute<double>(const Arena&, const plan::Gemm&);
+
+void execute(const Arena& arena, const plan::ClassifierLoss& a) {
+  const Tensor logits = unrounded_like(arena, a.y);
+  write_product<double>(arena, {plan::Gemm::Form::forward, a.x, a.table}, logits);
+  const auto v = arena.read(logits), labels = arena.read(a.labels);
+  const auto y = arena.write(a.y), factors = arena.write(a.factors), loss = arena.update(a.loss);
+  for (int t = 0; t < a.y.n; ++t) {
+    const auto label = static_cast<int>(labels[t]);
+    double total = 0;
+    for (int c = 0; c < a.y.c; ++c) {
+      total += y(t, c) = c < a.classes ? std::exp(v(t, c) - v(t, label)) : 0;
+    }
+    y(t, label) -= total;
+    factors[t] = arena.read(a.loss_scale)[0] / a.tokens / total;
+    loss[0] += std::log(total) / a.tokens;
+  }
+}
+
+void execute(const Arena& arena, const plan::ScaleTokens& a) {
+  const auto x = arena.read(a.x), factors = arena.read(a.factors), y = arena.write(a.y);
+  for (std::size_t i = 0; i < y.size(); ++i) y[i] = x[i] * factors[i / a.x.c];
+}
 
 void execute(const Arena& arena, const plan::Gelu& a) {
   const auto x = arena.read(a.x);

@@ -75,6 +75,7 @@ struct Comparison {
     }
     method.run(wanted.tested,
                {context.stream_context, context.buffers, context.workspace, last_image_first});
+    for (const plan::Action& action : wanted.afterwards) enqueue(action, context);
 
     for (const KernelCheck::Output& output : wanted.outputs) {
       if (auto difference = compare(output)) return difference;

@@ -206,6 +206,10 @@ class Launcher {
     kernels::copy_tokens(view(a.x), view(a.y), a.first, queue_);
   }
 
+  void operator()(const plan::ScaleTokens& a) const {
+    kernels::scale_tokens(view(a.x), floats(a.factors), view(a.y), queue_);
+  }
+
   void operator()(const plan::TokenLoss& a) const {
     kernels::token_loss({view(a.logits), view(a.dlogits), ints(a.labels), floats(a.loss_scale),
                          doubles(a.loss), a.classes, a.tokens},
@@ -243,7 +247,7 @@ class Launcher {
   }
 
   [[nodiscard]] kernels::Fp8Copy part(const plan::Fp8Copy& c) const {
-    return {view(c.y), floats(c.scale), floats(c.largest)};
+    return arguments_of(c, context_);
   }
 
   [[nodiscard]] kernels::GradientSums part(const plan::GradientSums& s) const {

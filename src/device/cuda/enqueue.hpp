@@ -2,6 +2,7 @@
 
 #include "device/cuda/launch_context.hpp"
 #include "kernels/layers/pool.hpp"
+#include "kernels/transformer/transformer.hpp"
 #include "plan/ir/operations.hpp"
 
 namespace scalebench::device::cuda {
@@ -23,6 +24,10 @@ inline kernels::MaxPoolGradient arguments_of(const plan::MaxPoolGradient& a,
                                              const LaunchContext& s) {
   return {window_of(a.window), s.view(a.dy), s.view(a.choice), s.view(a.dx),
           arguments_of(a.norm, s)};
+}
+
+inline kernels::Fp8Copy arguments_of(const plan::Fp8Copy& a, const LaunchContext& s) {
+  return {s.view(a.y), s.at<float>(a.scale), s.at<float>(a.largest)};
 }
 
 // Enqueues an action that is one kernel of ours: any but a Collective and those that have engines.

@@ -15,6 +15,9 @@ void fuse(Draft& draft) {
   fuse_layer_norms(rewriter);
   fuse_gelus(rewriter);
   fuse_casts(rewriter);
+  fuse_gelu_gemms(rewriter);
+  fuse_attention_sums(rewriter);
+  fuse_classifiers(rewriter);
   rewriter.finish();
 }
 

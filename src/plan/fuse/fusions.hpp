@@ -47,6 +47,16 @@ void fuse_gelus(Rewriter& rewriter);
 // that stays takes the sums for a bias.
 void fuse_casts(Rewriter& rewriter);
 
+// Moves a GELU's gradient into the dgrad before it. In fp8, the forward GELU moves into its GEMM
+// too, and both take their casts and those casts' transpositions with them.
+void fuse_gelu_gemms(Rewriter& rewriter);
+
+// Moves the sums for the bias of the queries, keys and values into attention's gradient.
+void fuse_attention_sums(Rewriter& rewriter);
+
+// Moves a language model's loss into its classifier's GEMM.
+void fuse_classifiers(Rewriter& rewriter);
+
 // Whether a Norm is just its x.
 inline bool is_identity(const Norm& norm) { return !norm.shift && !norm.running; }
 

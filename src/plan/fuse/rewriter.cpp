@@ -17,7 +17,8 @@ void append_in_order(Rewriter::Node& node, std::vector<Rewriter::Node*>& order) 
 
 Rewriter::Rewriter(Draft& target) : draft(target), original_count_(target.plan.operations.size()) {
   for (Operation& operation : draft.plan.operations)
-    note_uses(&nodes_.emplace_back(Node{std::move(operation)}));
+    note_uses(
+        &nodes_.emplace_back(Node{.operation = std::move(operation), .place = nodes_.size()}));
   draft.plan.operations.clear();
 }
 

@@ -18,6 +18,7 @@ class Rewriter {
     Operation operation;
     bool erased = false;
     std::vector<Node*> before;  // inserted ahead of it, in order
+    std::size_t place = 0;      // among the Draft's own operations
   };
 
   // An operation whose action is an A, or none. The action is valid until the node is replaced.
@@ -47,6 +48,13 @@ class Rewriter {
   template <class A>
   [[nodiscard]] Match<A> writer_of(const Tensor& tensor) const {
     return as<A>(writer(tensor));
+  }
+
+  // The operation that was lowered so many places after this one, if it is an A.
+  template <class A>
+  [[nodiscard]] Match<A> neighbour_of(const Node* node, int distance) {
+    const std::size_t place = node->place + distance;
+    return as<A>(place < original_count_ && !nodes_[place].erased ? &nodes_[place] : nullptr);
   }
 
   // How many operands read any of this tensor.

@@ -1,4 +1,5 @@
 #include "plan/fuse/fusions.hpp"
+#include "plan/ir/operands.hpp"
 
 namespace scalebench::plan {
 namespace {
@@ -51,7 +52,7 @@ void fuse_linear_bias(Rewriter& rewriter, Match<Gemm> gemm) {
   rewriter.merge(gemm.node, bias.node, both);
 }
 
-// In fp8 the GELU stays, as it makes the next GEMM's factor.
+// In fp8 the GELU first takes the cast after it.
 void fuse_gelu(Rewriter& rewriter, Match<Gelu> gelu) {
   const auto gemm = rewriter.writer_of<Gemm>(gelu->x);
   if (!gemm || !gemm->bias || gemm->a_scale) return;
@@ -68,9 +69,12 @@ void fuse_bias_sums(Rewriter& rewriter, Match<A> summer, Tensor A::* values, Ten
   const Tensor x = (*summer).*values;
   const auto summing = rewriter.reader_of<ReluGradient>(
       x, [](const ReluGradient& a) { return !a.g && a.addends.size() == 1 && bias_sums_of(a); });
-  if (!summing || !rewriter.draft.fuses(fusion, x, x)) return;
+  if (!summing) return;
   A both = *summer;
   both.*sums = bias_sums_of(*summing);
+  if ((has_engines(both) && !rewriter.draft.can_run(both)) || !rewriter.draft.fuses(fusion, x, x)) {
+    return;
+  }
   rewriter.merge(summer.node, summing.node, both);
 }
 
@@ -87,6 +91,37 @@ bool fuse_cast(Rewriter& rewriter, Match<Quantize> cast, Tensor A::* output, con
   if (rewriter.reads_of(cast->x) == 1) both.*output = {};
   rewriter.merge(producer.node, cast.node, both);
   return true;
+}
+
+// `both` is the GEMM with the GELU or its gradient. It also takes the transposition of its copy.
+void fuse_into_gemm(Rewriter& rewriter, Match<Gemm> gemm, Rewriter::Node* gelu, Gemm both,
+                    std::string_view fusion) {
+  const auto transposing = rewriter.reader_of<TransposeFp8>(both.copy.y);
+  if (transposing) both.transposed = transposing->y;
+  if (!rewriter.draft.can_run(both) || !rewriter.draft.fuses(fusion, gemm->a, gemm->y)) return;
+  if (transposing) rewriter.erase(transposing.node);
+  rewriter.merge(gemm.node, gelu, both);
+}
+
+void fuse_into_gemm(Rewriter& rewriter, Match<Gelu> gelu) {
+  const auto gemm = rewriter.writer_of<Gemm>(gelu->x);
+  if (!gemm || !gemm->bias || gelu->y) return;
+  Gemm both = *gemm;
+  both.copy = gelu->copy;
+  fuse_into_gemm(rewriter, gemm, gelu.node, both, "gelu and cast");
+}
+
+void fuse_into_gemm(Rewriter& rewriter, Match<GeluGradient> gelu) {
+  const auto gemm = rewriter.writer_of<Gemm>(gelu->dy);
+  if (!gemm || !gelu->dx_sums || rewriter.reads_of(gelu->dy) != 1 || (gemm->a_scale && gelu->dx)) {
+    return;
+  }
+  Gemm both = *gemm;
+  both.gelu_x = gelu->x;
+  both.y = gelu->dx;
+  both.y_sums = gelu->dx_sums;
+  both.copy = gelu->copy;
+  fuse_into_gemm(rewriter, gemm, gelu.node, both, "gelu gradient in dgrad");
 }
 
 }  // namespace
@@ -116,6 +151,18 @@ void fuse_casts(Rewriter& rewriter) {
       return;
     }
     fuse_bias_sums(rewriter, cast, &Quantize::x, &Quantize::sums, "sums in cast");
+  });
+}
+
+void fuse_gelu_gemms(Rewriter& rewriter) {
+  rewriter.for_each<Gelu>([&](auto gelu) { fuse_into_gemm(rewriter, gelu); });
+  rewriter.for_each<GeluGradient>([&](auto gelu) { fuse_into_gemm(rewriter, gelu); });
+}
+
+void fuse_attention_sums(Rewriter& rewriter) {
+  rewriter.for_each<AttentionGradient>([&](auto gradient) {
+    fuse_bias_sums(rewriter, gradient, &AttentionGradient::dqkv, &AttentionGradient::dqkv_sums,
+                   "attention sums");
   });
 }
 

@@ -251,9 +251,16 @@ bool libraries_can_run(const Action& action) {
          attention_of(action) != nullptr;
 }
 
-bool has_engines(const Action& action) {
-  return libraries_can_run(action) || std::holds_alternative<FusedConv1x1>(action) ||
+bool is_convolution(const Action& action) {
+  return std::holds_alternative<ConvForward>(action) || std::holds_alternative<ConvDgrad>(action) ||
+         std::holds_alternative<ConvWgrad>(action) ||
+         std::holds_alternative<FusedConv1x1>(action) ||
          std::holds_alternative<PooledWgrad>(action);
+}
+
+bool has_engines(const Action& action) {
+  return libraries_can_run(action) || is_convolution(action) ||
+         std::holds_alternative<ClassifierLoss>(action);
 }
 
 const Attention* attention_of(const Action& action) {
@@ -262,7 +269,8 @@ const Attention* attention_of(const Action& action) {
 }
 
 bool is_loss(const Action& action) {
-  return std::holds_alternative<SoftmaxLoss>(action) || std::holds_alternative<TokenLoss>(action);
+  return std::holds_alternative<SoftmaxLoss>(action) || std::holds_alternative<TokenLoss>(action) ||
+         std::holds_alternative<ClassifierLoss>(action);
 }
 
 std::string_view kind_of(const Action& action) { return Description(action).kind; }

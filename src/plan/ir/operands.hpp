@@ -23,6 +23,9 @@ struct Operand {
 // The operands that are present.
 std::vector<Operand> operands_of(const Action& action);
 
+// In any direction, and with any fusion.
+bool is_convolution(const Action& action);
+
 // Whether there are several ways to run it, for the tuner to choose from.
 bool has_engines(const Action& action);
 

@@ -324,14 +324,13 @@ struct FinishStep {
   int passes = 1;
 };
 
-using Action =
-    std::variant<ConvForward, ConvDgrad, ConvWgrad, ChannelSums, Normalize, ReluGradient,
-                 NormalizeGradient, FusedConv1x1, Transpose, Covariance, Spread, FoldNorm,
-                 FoldNormGradient, MaxPool, MaxPoolGradient, PooledWgrad, AveragePool,
-                 AveragePoolGradient, Randomize, DrawLabels, Dropout, DrawBatch, ScheduleRate,
-                 SoftmaxLoss, Fill, Convert, Collective, FindOverflow, Sgd, FinishStep, Gemm, Gelu,
-                 GeluGradient, LayerNorm, LayerNormGradient, Attention, AttentionGradient,
-                 EmbedTokens, EmbedPatches, ScatterTokens, BatchSum, CopyTokens, TokenLoss,
-                 GradientNorm, AdamW, Quantize, TransposeFp8, UpdateScales>;
+using Action = std::variant<
+    ConvForward, ConvDgrad, ConvWgrad, ChannelSums, Normalize, ReluGradient, NormalizeGradient,
+    FusedConv1x1, Transpose, Covariance, Spread, FoldNorm, FoldNormGradient, MaxPool,
+    MaxPoolGradient, PooledWgrad, AveragePool, AveragePoolGradient, Randomize, DrawLabels, Dropout,
+    DrawBatch, ScheduleRate, SoftmaxLoss, Fill, Convert, Collective, FindOverflow, Sgd, FinishStep,
+    Gemm, Gelu, GeluGradient, LayerNorm, LayerNormGradient, Attention, AttentionGradient,
+    EmbedTokens, EmbedPatches, ScatterTokens, BatchSum, CopyTokens, TokenLoss, GradientNorm, AdamW,
+    Quantize, TransposeFp8, UpdateScales, ClassifierLoss, ScaleTokens>;
 
 }  // namespace scalebench::plan

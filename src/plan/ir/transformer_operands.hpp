@@ -29,8 +29,10 @@ class TransformerDescription : public OperandList {
     constexpr std::array kKinds{"linear_forward", "linear_dgrad", "linear_wgrad"};
     kind = kKinds.at(static_cast<std::size_t>(a.form));
     reads({{"a", a.a}, {"b", a.b}, {"bias", a.bias}, {"addend", a.addend}});
-    reads({{"a_scale", a.a_scale}, {"b_scale", a.b_scale}});
-    writes({{"y", a.y}, {"gelu_y", a.gelu_y}});
+    reads({{"a_scale", a.a_scale}, {"b_scale", a.b_scale}, {"gelu_x", a.gelu_x}});
+    writes({{"y", a.y}, {"gelu_y", a.gelu_y}, {"transposed", a.transposed}});
+    updates({{"y_sums", a.y_sums}});
+    part(a.copy);
   }
   void describe(const Gelu& a) {
     kind = "gelu";
@@ -71,6 +73,7 @@ class TransformerDescription : public OperandList {
     reads({{"qkv", a.forward.qkv}, {"y", a.forward.y}, {"log_sums", a.forward.log_sums}});
     reads({{"dy", a.dy}});
     writes({{"dqkv", a.dqkv}});
+    updates({{"dqkv_sums", a.dqkv_sums}});
   }
   void describe(const EmbedTokens& a) {
     kind = "embed_tokens";
@@ -103,6 +106,17 @@ class TransformerDescription : public OperandList {
     reads({{"logits", a.logits}, {"labels", a.labels}, {"loss_scale", a.loss_scale}});
     writes({{"dlogits", a.dlogits}});
     updates({{"loss", a.loss}});
+  }
+  void describe(const ClassifierLoss& a) {
+    kind = "classifier_loss";
+    reads({{"x", a.x}, {"table", a.table}, {"labels", a.labels}, {"loss_scale", a.loss_scale}});
+    writes({{"y", a.y}, {"factors", a.factors}});
+    updates({{"loss", a.loss}});
+  }
+  void describe(const ScaleTokens& a) {
+    kind = "scale_tokens";
+    reads({{"x", a.x}, {"factors", a.factors}});
+    writes({{"y", a.y}});
   }
   void describe(const GradientNorm& a) {
     kind = "gradient_norm";

@@ -48,6 +48,8 @@ struct UpdateScales {
 // v = a_scale * b_scale * a . transpose(b), on fp8 factors that are stored to suit.
 // y = v + bias? + addend?, and gelu_y? = gelu(y), before or after rounding. y may be the addend
 // itself, and may be wider than the storage type.
+// With gelu_x, the action is instead a GeluGradient whose dy is v, before or after rounding.
+// The copy is of gelu(y) or of that gradient, and `transposed` is its TransposeFp8.
 struct Gemm {
   enum class Form : std::uint8_t { forward, dgrad, wgrad };
 
@@ -55,7 +57,11 @@ struct Gemm {
   Tensor a, b, y;
   Tensor bias, addend, gelu_y;
   Tensor a_scale, b_scale;
+  Tensor gelu_x, y_sums;
+  Fp8Copy copy;
+  Tensor transposed;
 
+  [[nodiscard]] bool applies_gelu() const { return gelu_y || (copy && !gelu_x); }
   [[nodiscard]] bool transposes_a() const { return form == Form::wgrad && !a_scale; }
   [[nodiscard]] bool transposes_b() const { return form == Form::forward || b_scale; }
 };
@@ -105,10 +111,12 @@ struct Attention {
 };
 
 // It reads all of `forward`. ds[i][j] = p[i][j] * (dy[i] . v[j] - dy[i] . y[i]) / sqrt(the head's
-// size); dq = ds . k; dk = transpose(ds) . q; dv = transpose(p) . dy.
+// size); dq = ds . k; dk = transpose(ds) . q; dv = transpose(p) . dy. dqkv_sums? (f64) += the sum
+// of dqkv over the tokens, before rounding.
 struct AttentionGradient {
   Attention forward;
   Tensor dy, dqkv;
+  Tensor dqkv_sums;
 };
 
 // y[n][t] = table[tokens[n][t]] + positions[t]. The tokens are i32, and the tables have the master
@@ -146,6 +154,22 @@ struct TokenLoss {
   Tensor dlogits, loss;
   int classes = 0;
   int tokens = 0;
+};
+
+// The TokenLoss of v = x . transpose(table), whose dlogits are y[t] * factors[t]. So no pass over y
+// is needed to divide it by its sums. With e = exp(v[t] - v[t][label]) and total = the sum of e:
+// y[t] = e, less total at the label, and factors[t] = loss_scale / tokens / total. These hold
+// a token's loss of up to 70, in a type with the range of fp32.
+struct ClassifierLoss {
+  Tensor x, table, labels, loss_scale;
+  Tensor y, factors, loss;
+  int classes = 0;
+  int tokens = 0;
+};
+
+// y[t] = x[t] * factors[t]. y may be x itself.
+struct ScaleTokens {
+  Tensor x, factors, y;
 };
 
 inline constexpr int kValuesPerSquare = 1 << 16;

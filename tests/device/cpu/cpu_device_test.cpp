@@ -70,9 +70,14 @@ double forward_loss(Executable& executable) {
       return read_tensor(executable, end->loss).front();
     }
     // It is the last part of the tokens if it ends where the labels do.
-    const auto* part = std::get_if<plan::TokenLoss>(&action);
-    if (part != nullptr && part->labels.offset + part->labels.stored_bytes() ==
-                               executable.plan().state.labels.stored_bytes()) {
+    const auto is_last = [&](const auto* part) {
+      return part != nullptr && part->labels.offset + part->labels.stored_bytes() ==
+                                    executable.plan().state.labels.stored_bytes();
+    };
+    if (const auto* part = std::get_if<plan::TokenLoss>(&action); is_last(part)) {
+      return read_tensor(executable, part->loss).front();
+    }
+    if (const auto* part = std::get_if<plan::ClassifierLoss>(&action); is_last(part)) {
       return read_tensor(executable, part->loss).front();
     }
   }
@@ -184,6 +189,7 @@ TEST(TinyGraphs, UseEveryKindOfAction) {
   for (const test::TinyGraph& tiny : all) {
     plan::Workload workload{.precision = Precision::fp16, .ranks = 2};
     if (tiny.graph.name == "gpt") workload.precision = Precision::fp8;
+    if (tiny.graph.name == "gpt_odd") workload.precision = Precision::bf16;
     if (tiny.graph.name == "basic") workload.feed = plan::Feed{{1, 1, 1, 1}};
     const plan::Plan plan =
         oracle_plan(tiny, workload, {Layout::nhwc, 4}, tiny.graph.name != "gpt");

@@ -127,7 +127,8 @@ TEST_P(KernelSafetyIn, EveryKernelPassesAndAWrongLastValueInAnyOutputDoesNot) {
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (operands[i].access == plan::Access::read) continue;
       // 0x72 makes a large, finite value of every type.
-      for (const int bytes_from_end : {16, 0}) {
+      for (const std::size_t bytes_from_end :
+           {std::min<std::size_t>(16, operands[i].tensor.stored_bytes()), std::size_t{0}}) {
         fault = [=](const Method& real, const plan::Action& run, const LaunchContext& context) {
           real.run(run, context);
           const plan::Tensor output = operands_of(run)[i].tensor;
@@ -139,35 +140,45 @@ TEST_P(KernelSafetyIn, EveryKernelPassesAndAWrongLastValueInAnyOutputDoesNot) {
     }
   };
   int engines = 0;
-  for (const test::TinyGraph& graph : test::tiny_graphs()) {
+  for (const test::TinyGraph& graph : test::graphs_for_own_kernels(workload.precision)) {
     engines += for_own_engines(graph, try_engine);
   }
   if (engines == 0) GTEST_SKIP() << "we have no kernels for this precision";
 }
 
-// Whole steps take minutes under compute-sanitizer's racecheck, so this runs each kernel alone.
+// Whole steps take minutes under compute-sanitizer's racecheck, so this runs each kernel alone. It
+// runs no plain operations, because racecheck crashes in the libraries' Hopper kernels.
 TEST_P(KernelSafetyIn, EachKernelAloneForRacecheck) {
   std::tie(workload.kernels, workload.precision) = GetParam();
   if (!has(workload)) GTEST_SKIP() << "this GPU lacks the precision or the generation";
-  fault = no_fault;
+  std::vector<cuda::Provider> providers = cuda::all_providers();
+  std::erase_if(providers, [](const auto& one) { return one.library != plan::Library::own; });
+  const auto ours = cuda::open_device(gpu->info().uuid, providers);
   std::set<std::string> tried;
-  for (const test::TinyGraph& graph : test::tiny_graphs()) {
+  for (const test::TinyGraph& graph : test::graphs_for_own_kernels(workload.precision)) {
     for_own_engines(graph, [&](const plan::Action& action, const plan::Engine& engine) {
-      if (!tried.insert(engine.name + std::string(kind_of(action))).second) return;
+      const bool back_to_back = std::ranges::any_of(operands_of(action), [](const auto& operand) {
+        return operand.role == "next_y" || operand.role == "wgrad";
+      });
+      if (!tried.insert(fmt::format("{} {} {}", engine.name, kind_of(action), back_to_back)).second)
+        return;
       fmt::print("{} [{}]\n", signature_of(action), engine.name);
       std::fflush(stdout);
-      EXPECT_EQ(faulty->test_bench()->prepare_check(action, workload, engine)(), std::nullopt);
+      const auto trials = ours->test_bench()->prepare_timing(action, workload);
+      const auto trial = std::ranges::find(trials, engine, &TestBench::TimingTrial::engine);
+      ASSERT_NE(trial, trials.end());
+      EXPECT_GT(trial->milliseconds(0), 0);
     });
   }
   if (tried.empty()) GTEST_SKIP() << "we have no kernels for this precision";
 }
 
-INSTANTIATE_TEST_SUITE_P(, KernelSafetyIn,
-                         ::testing::Combine(::testing::Values(Kernels::pascal, Kernels::volta,
-                                                              Kernels::ampere, Kernels::hopper),
-                                            ::testing::Values(Precision::fp32, Precision::tf32,
-                                                              Precision::fp16, Precision::bf16,
-                                                              Precision::fp16_no_tc)));
+INSTANTIATE_TEST_SUITE_P(
+    , KernelSafetyIn,
+    ::testing::Combine(::testing::Values(Kernels::pascal, Kernels::volta, Kernels::ampere,
+                                         Kernels::hopper),
+                       ::testing::Values(Precision::fp32, Precision::tf32, Precision::fp16,
+                                         Precision::bf16, Precision::fp16_no_tc, Precision::fp8)));
 
 TEST_F(KernelSafety, RightKernelsGiveNoWarning) { EXPECT_TRUE(tuned().warnings.empty()); }
 

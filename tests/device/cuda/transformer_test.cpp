@@ -9,6 +9,7 @@
 #include "device/cpu/cpu_device.hpp"
 #include "device/cuda/on_gpu.hpp"
 #include "device/training.hpp"
+#include "error/error.hpp"
 #include "model/catalogue.hpp"
 #include "support/fp8_learning.hpp"
 #include "support/tiny_graphs.hpp"
@@ -37,13 +38,17 @@ std::vector<TransformerCase> transformer_cases() {
     }
     if (tiny.graph.name != "vit_odd") cases.push_back({tiny.graph.name, tiny, fp8});
   }
-  // The layer norm's larger block, the loss's loop, and attention in several parts.
-  const auto add = [&](const char* name, const char* model, int batch_size, int tokens) {
-    cases.push_back({name, {model::make_model(model, {}, tokens), batch_size}, fp16});
+  const auto add = [&](const char* name, const char* model, int batch_size, int size,
+                       plan::Precision precision = fp16) {
+    cases.push_back({name, {model::make_model(model, size, size), batch_size}, precision});
   };
-  add("wide", "gpt2:layers=1:width=2112:vocab=64", 1, 5);
+  // The loss's loop, and attention in several parts.
   add("many_words", "gpt2:layers=1:width=64", 1, 70);
   add("long", "gpt2:layers=1:width=64:vocab=64", 4, 2304);
+  // A persistent kernel's blocks take several tiles or heads, whose last tokens are missing.
+  add("many_tiles", "gpt2:layers=1:width=192:vocab=1001", 47, 261, bf16);
+  add("many_tiles", "gpt2:layers=1:width=192:vocab=64", 47, 261, fp8);
+  add("many_heads", "vit_b_16:layers=1:width=128:patch=2:classes=16", 71, 28);
   return cases;
 }
 
@@ -51,12 +56,21 @@ class GpuTransformers : public OnGpu, public ::testing::WithParamInterface<Trans
  protected:
   void SetUp() override {
     OnGpu::SetUp();
-    if (gpu && !has({GetParam().precision})) GTEST_SKIP() << "this GPU lacks this precision";
+    if (!gpu) return;
+    if (!has({GetParam().precision})) GTEST_SKIP() << "this GPU lacks this precision";
+    if (GetParam().name != "gpt_odd" || GetParam().precision != plan::Precision::fp16_no_tc) return;
+    try {
+      gpu->load(plan_of(false), nullptr);
+    } catch (const Unsupported& error) {
+      GTEST_SKIP() << "an H100's cuBLAS needs tensor cores for odd heads in fp16: " << error.what();
+    }
   }
 
   static plan::Plan plan_of(bool fused) {
     return tiny_plan(*gpu, GetParam().tiny,
-                     {.precision = GetParam().precision, .most_logits = 1 << 13}, {}, fused);
+                     {.precision = GetParam().precision,
+                      .most_logits = GetParam().name == "many_tiles" ? 1 << 23 : 1 << 13},
+                     {}, fused);
   }
 
   static void begin(device::Executable& tested) {
@@ -86,11 +100,18 @@ TEST_P(GpuTransformers, MatchTheOracleWithAndWithoutFusedAttention) {
     }
     return engine != nullptr;
   };
-  bench::for_every_engine(*gpu, plan_of(true), wanted,
-                          [&](device::Executable& tested, const measure::Selection& is_new) {
-                            begin(tested);
-                            expect_operations_match(tested, is_new);
-                          });
+  const auto check = [&](device::Executable& tested, const measure::Selection& is_new) {
+    begin(tested);
+    expect_operations_match(tested, is_new);
+  };
+  bench::for_every_engine(*gpu, plan_of(true), wanted, check);
+  // The libraries cannot take attention's gradient with its sums.
+  bench::for_every_engine(
+      *gpu, plan_of(false),
+      [&](const plan::Operation& operation, const plan::Engine* engine) {
+        return attention_of(operation.action) != nullptr && wanted(operation, engine);
+      },
+      check);
   EXPECT_TRUE(of_attention.contains(plan::Library::cublas));
 #ifdef SCALEBENCH_HAVE_CUDNN_FRONTEND
   const plan::Precision precision = GetParam().precision;
@@ -99,6 +120,26 @@ TEST_P(GpuTransformers, MatchTheOracleWithAndWithoutFusedAttention) {
     EXPECT_TRUE(of_attention.contains(plan::Library::cudnn));
   }
 #endif
+}
+
+using GpuLayerNorms = OnGpu;
+
+TEST_F(GpuLayerNorms, MatchTheOracleInTheirLargerBlocks) {
+  for (const char* name :
+       {"gpt2:layers=1:width=2112:vocab=64", "gpt2:layers=1:width=4160:vocab=64"}) {
+    const TinyGraph wide{model::make_model(name, {}, 37), 8};
+    const auto tested =
+        gpu->load(tiny_plan(*gpu, wide, {plan::Precision::fp16}, {}, true), nullptr);
+    device::restart(*tested, 64);
+    roughen_parameters(*tested);
+    // The oracle's own setup would take most of the time.
+    plan::Plan plan = tested->plan();
+    plan.setup.clear();
+    expect_none(check_operations(
+        *tested, *device::open_cpu_oracle()->load(plan, nullptr), measure::Coverage::distinct,
+        no_progress,
+        [](const auto& operation) { return kind_of(operation.action).starts_with("layer_norm"); }));
+  }
 }
 
 using GpuFp8 = OnGpu;

@@ -1,4 +1,5 @@
-// The actions that are one GEMM: a linear layer, a dense layer or a 1x1 convolution.
+// The actions that are one GEMM: a linear layer, a dense layer, a 1x1 convolution or a ViT's patch
+// convolution.
 
 #include <fmt/format.h>
 
@@ -6,18 +7,36 @@
 
 #include "device/cuda/providers/cublas_matmul.hpp"
 #include "device/cuda/providers/provider.hpp"
+#include "kernels/transformer/transformer.hpp"
 
 namespace scalebench::device::cuda {
 namespace {
 
-// `portable` and fp16-true leave 1x1 convolutions to cuDNN, but only cuBLAS can widen a wgrad.
+// Whether the windows tile the image, so that a copy in the workspace can make them a matrix.
+bool needs_patches(const plan::Action& action) {
+  if (!Convolution::is(action)) return false;
+  const Convolution c(action);
+  const int side = c.window.stride;
+  return side > 1 && c.window == plan::Window{side, side, side} && c.x.h % side == 0 &&
+         c.x.w % side == 0 && c.x.layout == plan::Layout::nhwc && c.x.dense() && c.y.dense() &&
+         c.result != Convolution::Result::x;
+}
+
+std::size_t patch_bytes_of(const plan::Action& action) {
+  if (!needs_patches(action)) return 0;
+  return plan::round_up(Convolution(action).x.stored_bytes(), plan::kBufferAlignment);
+}
+
+// `portable` and fp16-true leave other convolutions to cuDNN, but only cuBLAS can widen a wgrad.
 bool suits_cublas(const Request& request) {
-  if (std::holds_alternative<plan::Gemm>(request.action)) return true;
+  if (const auto* gemm = std::get_if<plan::Gemm>(&request.action))
+    return !gemm->gelu_x && !gemm->copy;
   if (!Convolution::is(request.action)) return false;
   const Convolution c(request.action);
   if (c.needs_own_epilogue) return false;
   return c.is_dense_layer() || c.weights.type != c.x.type ||
-         (c.is_1x1_gemm() && request.workload.kernels != plan::Kernels::portable &&
+         ((c.is_1x1_gemm() || needs_patches(request.action)) &&
+          request.workload.kernels != plan::Kernels::portable &&
           request.workload.precision != plan::Precision::fp16_true);
 }
 
@@ -70,6 +89,18 @@ Matmul::Addresses addresses_of(const plan::Gemm& gemm, const LaunchContext& cont
           context.at(gemm.b_scale)};
 }
 
+void run_matmul(const Matmul& matmul, const Matmul::Choice& choice, const plan::Action& action,
+                LaunchContext context) {
+  Matmul::Addresses at = addresses_of(gemm_of(action), context);
+  if (needs_patches(action)) {
+    const Convolution c(action);
+    kernels::gather_patches(context.view(c.x), c.window.stride, context.workspace, context.queue());
+    (c.result == Convolution::Result::y ? at.a : at.b) = context.workspace;
+    context.workspace = static_cast<std::byte*>(context.workspace) + patch_bytes_of(action);
+  }
+  matmul.run(choice, at, context);
+}
+
 }  // namespace
 
 std::vector<Method> cublas_methods(const Request& request) {
@@ -81,12 +112,14 @@ std::vector<Method> cublas_methods(const Request& request) {
     plan::Engine engine{fmt::format("cublas {}", choice.place), choice.algorithm.workspaceSize,
                         choice.tensor_cores, /*reversible=*/false, plan::Library::cublas};
     engine.repeatable = true;
+    engine.workspace_bytes += patch_bytes_of(request.action);
+    engine.extra_bytes = 2.0 * static_cast<double>(patch_bytes_of(request.action));
     if (methods.size() >= request.most || (!request.name.empty() && request.name != engine.name)) {
       continue;
     }
     methods.push_back(
         {engine, [matmul, choice](const plan::Action& action, const LaunchContext& context) {
-           matmul->run(choice, addresses_of(gemm_of(action), context), context);
+           run_matmul(*matmul, choice, action, context);
          }});
   }
   return methods;

@@ -10,7 +10,6 @@
 #include "device/cuda/providers/cublas_matmul.hpp"
 #include "device/cuda/providers/provider.hpp"
 #include "kernels/transformer/transformer.hpp"
-#include "plan/ir/operands.hpp"
 
 namespace scalebench::device::cuda {
 namespace {
@@ -191,7 +190,7 @@ class UnfusedAttention {
 }  // namespace
 
 std::vector<Method> cublas_attention_methods(const Request& request) {
-  const plan::Attention* forward = attention_of(request.action);
+  const plan::Attention* forward = plain_attention_of(request.action);
   if (forward == nullptr) return {};
   const bool backward = std::holds_alternative<plan::AttentionGradient>(request.action);
   const auto attention = std::make_shared<const UnfusedAttention>(*forward, backward, request);

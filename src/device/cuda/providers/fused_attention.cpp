@@ -30,7 +30,7 @@ AttentionAddresses attention_addresses(const plan::Action& action, const LaunchC
 
 std::vector<Method> cudnn_attention_methods(const Request& request) {
   using enum plan::Precision;
-  const plan::Attention* a = attention_of(request.action);
+  const plan::Attention* a = plain_attention_of(request.action);
   const plan::Precision precision = request.workload.precision;
   if (a == nullptr || (precision != fp16 && precision != bf16 && precision != fp8) ||
       plan::generation_of_card(compute_capability()) < plan::Generation::ampere) {

@@ -11,6 +11,7 @@ std::vector<Provider> all_providers() {
   return {
 #ifdef SCALEBENCH_SM90
       {own, hopper, hopper, hopper_methods},
+      {own, hopper, hopper, hopper_transformer_methods},
       {own, hopper, hopper, ampere_tf32_methods},
 #endif
 #ifdef SCALEBENCH_SM80

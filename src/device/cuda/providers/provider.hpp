@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "device/cuda/launch_context.hpp"
+#include "plan/ir/operands.hpp"
 #include "plan/plan.hpp"
 
 // A provider offers ways to run the actions that have several: cuDNN, cuBLAS, and each generation
@@ -37,11 +38,18 @@ struct Provider {
 };
 
 using Methods = std::vector<Method>(const Request& request);
-Methods hopper_methods, ampere_methods, ampere_tf32_methods, volta_methods, pascal_methods,
-    cublas_methods, cudnn_methods, cudnn_attention_methods, cublas_attention_methods;
+Methods hopper_methods, hopper_transformer_methods, ampere_methods, ampere_tf32_methods,
+    volta_methods, pascal_methods, cublas_methods, cudnn_methods, cudnn_attention_methods,
+    cublas_attention_methods;
 
 // Those of this build, in the order in which an untuned step prefers them.
 std::vector<Provider> all_providers();
+
+// The Attention of an action that is one, or is its gradient with no sums. Null for any other.
+inline const plan::Attention* plain_attention_of(const plan::Action& action) {
+  const auto* gradient = std::get_if<plan::AttentionGradient>(&action);
+  return gradient != nullptr && gradient->dqkv_sums ? nullptr : plan::attention_of(action);
+}
 
 // The three convolutions alike: one of x, weights and y is the result, and the others are read.
 struct Convolution {

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "kernels/transformer/transformer.hpp"
+
+// The GEMMs of a transformer whose epilogue saves a pass over a large tensor. v stands for the
+// product. src/plan/ir/transformer_operations.hpp has the formulas.
+namespace scalebench::kernels {
+
+// v = a . transpose(b), or a . b for a dgrad in 16 bits. Only fp8 has scales.
+struct GemmFactors {
+  View a, b;
+  const float *a_scale, *b_scale;
+};
+
+// In 16 bits only y is stored, and in fp8 only the copy and its transpose.
+struct GeluOutputs {
+  View y;
+  Fp8Copy copy;
+  View transposed;
+};
+
+inline constexpr int kGeluGemmColumns = 128;  // the channels of x are a multiple of it
+
+// x = v + bias, and the outputs are gelu(x).
+void gemm_gelu(const GemmFactors& factors, const View& bias, const View& x,
+               const GeluOutputs& outputs, const Queue& queue);
+
+// The outputs are v * gelu'(x). It adds their sums over the tokens to `sums`.
+void gemm_gelu_gradient(const GemmFactors& factors, const View& x, const GeluOutputs& outputs,
+                        double* sums, const Queue& queue);
+
+// In bf16.
+struct ClassifierLoss {
+  View x, table, y;
+  const int* labels;
+  const float* loss_scale;
+  float* factors;
+  double* loss;
+  int classes, tokens;
+};
+
+inline constexpr int kClassifierWorkspacePerToken = sizeof(double) + sizeof(float);
+
+void classifier_loss(const ClassifierLoss& a, void* workspace, const Queue& queue);
+
+}  // namespace scalebench::kernels
