@@ -94,13 +94,15 @@ bool fuse_cast(Rewriter& rewriter, Match<Quantize> cast, Tensor A::* output, con
 }
 
 // `both` is the GEMM with the GELU or its gradient. It also takes the transposition of its copy.
-void fuse_into_gemm(Rewriter& rewriter, Match<Gemm> gemm, Rewriter::Node* gelu, Gemm both,
+bool fuse_into_gemm(Rewriter& rewriter, Match<Gemm> gemm, Rewriter::Node* gelu, Gemm both,
                     std::string_view fusion) {
   const auto transposing = rewriter.reader_of<TransposeFp8>(both.copy.y);
   if (transposing) both.transposed = transposing->y;
-  if (!rewriter.draft.can_run(both) || !rewriter.draft.fuses(fusion, gemm->a, gemm->y)) return;
+  if (!rewriter.draft.can_run(both) || !rewriter.draft.fuses(fusion, gemm->a, gemm->y))
+    return false;
   if (transposing) rewriter.erase(transposing.node);
   rewriter.merge(gemm.node, gelu, both);
+  return true;
 }
 
 void fuse_into_gemm(Rewriter& rewriter, Match<Gelu> gelu) {
@@ -118,10 +120,16 @@ void fuse_into_gemm(Rewriter& rewriter, Match<GeluGradient> gelu) {
   }
   Gemm both = *gemm;
   both.gelu_x = gelu->x;
-  both.y = gelu->dx;
+  const Tensor dx = gelu->dx;
+  both.y = dx ? gelu->x : Tensor{};  // nothing reads x later, and the step's memory peaks here
   both.y_sums = gelu->dx_sums;
   both.copy = gelu->copy;
-  fuse_into_gemm(rewriter, gemm, gelu.node, both, "gelu gradient in dgrad");
+  if (!fuse_into_gemm(rewriter, gemm, gelu.node, both, "gelu gradient in dgrad")) return;
+  while (const auto reader = rewriter.reader_of<Gemm>(dx)) {
+    Gemm of_x = *reader;
+    of_x.a = both.y;
+    rewriter.replace(reader.node, of_x);
+  }
 }
 
 }  // namespace

@@ -49,7 +49,8 @@ struct UpdateScales {
 // y = v + bias? + addend?, and gelu_y? = gelu(y), before or after rounding. y may be the addend
 // itself, and may be wider than the storage type.
 // With gelu_x, the action is instead a GeluGradient whose dy is v, before or after rounding.
-// The copy is of gelu(y) or of that gradient, and `transposed` is its TransposeFp8.
+// y may then be gelu_x itself. The copy is of gelu(y) or of that gradient, and `transposed` is its
+// TransposeFp8.
 struct Gemm {
   enum class Form : std::uint8_t { forward, dgrad, wgrad };
 

@@ -59,8 +59,11 @@ class ConvolutionLayer {
       dx = draft.like(x);
       draft.emit(ConvDgrad{window_, dy, weights_.working, dx}, flops_);
     }
-    // Nothing else in the backward pass waits for this, so it fills the gaps.
-    draft.emit_on(kWgradStream, ConvWgrad{window_, x, dy, weights_.gradient}, flops_);
+    // Nothing else in the backward pass waits for this, so it fills the gaps. A ViT's patches come
+    // last and need a large workspace, so they share that of their forward pass.
+    const bool of_patches = !dx && window_.stride == window_.height && window_.stride > 1;
+    draft.emit_on(of_patches ? draft.stream : kWgradStream,
+                  ConvWgrad{window_, x, dy, weights_.gradient}, flops_);
     if (bias_.master) store_sums(draft, sums, bias_.gradient);
     layer_.pass_back(dx);
   }

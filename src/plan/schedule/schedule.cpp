@@ -9,6 +9,9 @@ namespace {
 // and keep their buckets from the allreduce.
 constexpr std::size_t kWgradLag = 4;
 
+// A linear layer's wgrad fills the GPU by itself, and its inputs are large.
+constexpr std::size_t kLinearWgradLag = 1;
+
 struct PastUse {
   int operation;
   Tensor tensor;
@@ -26,9 +29,9 @@ class Scheduler {
     Operation& operation = plan_.operations[index];
     const std::vector<Operand> operands = operands_of(operation.action);
     Clock needed = hazards(operands);
-    if (operation.stream < kBranchStreams && trailing_.size() > kWgradLag) {
+    if (operation.stream < kBranchStreams && trailing_.size() > lag_) {
       int& latest = needed.latest.at(kWgradStream);
-      latest = std::max(latest, trailing_[trailing_.size() - kWgradLag - 1]);
+      latest = std::max(latest, trailing_[trailing_.size() - lag_ - 1]);
     }
     if (operation.stream == kCommunicationStream && !plan_.workload.overlap) {
       for (const Clock& other : streams_) needed.advance_to(other);
@@ -41,6 +44,7 @@ class Scheduler {
     finished_.push_back(clock);
     if (operation.stream == kWgradStream && operation.flops > 0) {
       trailing_.push_back(index);
+      if (std::holds_alternative<Gemm>(operation.action)) lag_ = kLinearWgradLag;
     }
     for (const auto& [role, tensor, access, passes] : operands) {
       past_uses_[tensor.buffer].push_back({index, tensor, access != Access::read});
@@ -97,6 +101,7 @@ class Scheduler {
   std::array<Clock, kStreams> streams_;
   std::vector<Clock> finished_;  // what each operation's end implies
   std::vector<int> trailing_;
+  std::size_t lag_ = kWgradLag;
 };
 
 }  // namespace
