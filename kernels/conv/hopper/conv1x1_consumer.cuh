@@ -21,7 +21,8 @@ class Consumer {
     if (holds_weights()) ptx::mbarrier_wait(shared_.weights_arrived, 0);
     for (;;) {
       shared_.ring.await(feed_.at);
-      const int top = uniform(shared_.top_row[feed_.at.slot]);
+      // By the lane that releases the slot, so that racecheck can see the order.
+      const int top = uniform(feed_.lane == 0 ? shared_.top_row[feed_.at.slot] : 0);
       if (top == kNoTile) break;
       run_row(top + feed_.warp * kWarpRows);
     }

@@ -140,10 +140,10 @@ struct Cursor {
 template <int Slots>
 class Ring {
  public:
-  __device__ void initialize(int consumer_warps = kConsumerWarps) {
+  __device__ void initialize(int releases = kConsumerWarps, int producers = 1) {
     if (threadIdx.x < Slots) {
-      ptx::mbarrier_init(full_[threadIdx.x], 1);
-      ptx::mbarrier_init(empty_[threadIdx.x], consumer_warps);
+      ptx::mbarrier_init(full_[threadIdx.x], producers);
+      ptx::mbarrier_init(empty_[threadIdx.x], releases);
       ptx::fence_proxy_async();
     }
     __syncthreads();
@@ -163,6 +163,10 @@ class Ring {
     at.advance();
   }
 
+  // For a slot that threads fill, and not TMA. Each thread arrives for itself, as racecheck needs.
+  __device__ void publish(Cursor<Slots>& at) { arrive(full_, at); }
+  __device__ void release_own_part(Cursor<Slots>& at) { arrive(empty_, at); }
+
   // For a slot that the producers of a whole cluster fill.
   __device__ void release_in_cluster(Cursor<Slots>& at, int blocks) {
     __syncwarp();
@@ -171,6 +175,11 @@ class Ring {
   }
 
  private:
+  __device__ static void arrive(Mbarrier* barriers, Cursor<Slots>& at) {
+    ptx::mbarrier_arrive(barriers[at.slot]);
+    at.advance();
+  }
+
   Mbarrier full_[Slots], empty_[Slots];
 };
 

@@ -1,351 +1,302 @@
-#include "kernels/transformer/hopper/attention_gradient.hpp"
-
 #include <algorithm>
 
-#include "kernels/common/pack.cuh"
-#include "kernels/conv/epilogue.cuh"
-#include "kernels/conv/hopper/pipeline.cuh"
+#include "kernels/transformer/hopper/attention_tiles.cuh"
 
-// Attention's gradient as one persistent kernel, by the method of FlashAttention-3 (Shah and
-// others, 2024). It overwrites dqkv, and adds to the sums with atomics.
+// Attention's gradient as one persistent kernel, after FlashAttention-3 (Shah and others, 2024). It
+// overwrites dqkv, and adds to the sums with atomics.
 //
-// A block owns whole heads, so dq needs no atomics, and no passes before or after. It takes 128
-// keys at a time, and sets them against each 128 queries that see them:
+// A block owns whole heads, so it needs no passes before or after it. Step (j, i) sets the j-th 128
+// keys against the i-th 64 queries. Its four warpgroups meet only through rings in shared memory,
+// so one's softmax runs beside the others' products:
 //
-//                      128 queries
-//                    +-------------+
-//   warpgroup 0's 64 | transpose(p)|   dv += transpose(p) . dy and dk += transpose(ds) . q
-//   keys, and 1's    | and of ds   |   stay in registers. ds goes through shared memory, and each
-//                    +-------------+   warpgroup finds ds . k for 64 of the queries.
-//
-// Between two groups of keys, each thread keeps its part of dq in the workspace.
+//   producer         loads the tiles, and finds each query's terms of the softmax
+//   two key groups   own 64 keys each. They find transpose(p) and transpose(ds), and keep
+//                    dv += transpose(p) . dy and dk += transpose(ds) . q in registers.
+//   query group      finds dq += ds . k. Each thread keeps its part of dq in the workspace.
 namespace scalebench::kernels {
 namespace {
 
-using namespace hopper;
+using namespace attention;
 using ptx::kLog2OfE;
 
-constexpr int kHeadSize = 64;
-constexpr int kGroup = 128;  // of keys, or of queries
-constexpr int kMostTokens = 2048;
-constexpr int kTileBytes = kGroup * kRowBytes;
-constexpr int kWarpRows = 16;
-constexpr int kConsumers = 2 * kWarpgroup;
-constexpr float kScale = 0.125F;  // 1 / sqrt(kHeadSize)
+constexpr int kAllThreads = 4 * kWarpgroup;
 
-enum Part : std::uint8_t { kQueries, kKeys, kValues };
-
-struct Shared {
-  struct {
-    char k[kTileBytes], v[kTileBytes];
-  } keys[2];
-  struct {
-    char q[kTileBytes], dy[kTileBytes], y[kTileBytes];
-  } queries[2];
-  char ds[2][kTileBytes];  // a row for each key, in two halves of the queries
-  char staging[kConsumerWarps][kWarpRows * kRowBytes];
-  float log2_sums[kMostTokens];
-  float means[kMostTokens];  // dy . y
-  Ring<2> key_ring, query_ring;
-  Ring<1> ds_ring;  // only says when ds has been read
-};
-
-struct Arguments {
-  CUtensorMap qkv, y, dy;
-  AttentionGradient of;
-  float4* partial_dq;
-  int tokens, groups;
-};
-
-__device__ void produce(const Arguments& a, Shared& shared) {
-  Cursor<2> keys, queries;
-  for (int head = blockIdx.x; head < a.of.y.n * a.of.heads; head += gridDim.x) {
-    const auto load = [&](char* to, const CUtensorMap& map, Part part, int group, Mbarrier& full) {
-      ptx::tma_load_3d(ptx::cvta_shared(to), map, part * a.of.y.c + head % a.of.heads * kHeadSize,
-                       group * kGroup, head / a.of.heads, full);
+__device__ void load_tiles(const Arguments& a, Shared& shared) {
+  Cursor<2> keys;
+  Cursor<kQuerySlots> queries;
+  for (int head = blockIdx.x; head < a.heads(); head += gridDim.x) {
+    const auto load = [&](char* to, const CUtensorMap& map, Part part, int token, Mbarrier& full) {
+      ptx::tma_load_3d(ptx::cvta_shared(to), map, a.first_channel(head, part), token,
+                       head / a.of.heads, full);
     };
-    for (int j = 0; j < a.groups; ++j, keys.advance()) {
+    for (int j = 0; j < a.key_steps; ++j, keys.advance()) {
       Mbarrier& of_keys = shared.key_ring.claim(keys);
-      ptx::mbarrier_arrive_expect_tx(of_keys, 2 * kTileBytes);
-      load(shared.keys[keys.slot].k, a.qkv, kKeys, j, of_keys);
-      load(shared.keys[keys.slot].v, a.qkv, kValues, j, of_keys);
-      for (int i = a.of.causal ? j : 0; i < a.groups; ++i, queries.advance()) {
+      ptx::mbarrier_arrive_expect_tx(of_keys, sizeof(Shared::Keys));
+      load(shared.keys[keys.slot].k, a.keys, kOfKeys, j * kKeys, of_keys);
+      load(shared.keys[keys.slot].v, a.keys, kOfValues, j * kKeys, of_keys);
+      for (int i = a.first_queries(j); i < a.query_steps; ++i, queries.advance()) {
         Mbarrier& full = shared.query_ring.claim(queries);
-        ptx::mbarrier_arrive_expect_tx(full, (j == 0 ? 3 : 2) * kTileBytes);
-        load(shared.queries[queries.slot].q, a.qkv, kQueries, i, full);
-        load(shared.queries[queries.slot].dy, a.dy, kQueries, i, full);
-        if (j == 0) load(shared.queries[queries.slot].y, a.y, kQueries, i, full);
+        Shared::Queries& slot = shared.queries[queries.slot];
+        ptx::mbarrier_arrive_expect_tx(full, (j == 0 ? 3 : 2) * sizeof slot.q);
+        load(slot.q, a.queries, kOfQueries, i * kQueries, full);
+        load(slot.dy, a.dy, kOfQueries, i * kQueries, full);
+        if (j == 0) load(slot.y, a.y, kOfQueries, i * kQueries, full);
       }
     }
   }
 }
 
-// A warpgroup's 64 rows, as wgmma accumulates them, and as it takes them for a factor.
-using Scores = float[kGroup / 2];
-using Vectors = float[kHeadSize / 2];
-using Factor = unsigned[kGroup / 16][4];
+// The swizzle does not matter, since y and dy have the same.
+template <class T>
+__device__ float mean_of(const Shared::Queries& slot, int row) {
+  float mean = 0;
+#pragma unroll 2
+  for (int piece = 0; piece < kRowBytes / 16; ++piece) {
+    const int at = row * kRowBytes + (piece ^ row % 8) * 16;
+    RawPack<T, 8> y, dy;
+    y.load(reinterpret_cast<const T*>(slot.y + at));
+    dy.load(reinterpret_cast<const T*>(slot.dy + at));
+#pragma unroll
+    for (int n = 0; n < 8; ++n) mean += y[n] * dy[n];
+  }
+  return mean;
+}
+
+// A thread owns one query of each step. Those past the end get a probability of zero.
+template <class T>
+__device__ void find_terms(const Arguments& a, Shared& shared, int row) {
+  Cursor<kQuerySlots> at;
+  for (int head = blockIdx.x; head < a.heads(); head += gridDim.x) {
+    for (int j = 0; j < a.key_steps; ++j) {
+      for (int i = a.first_queries(j); i < a.query_steps; ++i) {
+        const int query = i * kQueries + row;
+        const float log_sum = query < a.tokens ? a.of.log_sums[head * a.tokens + query] : INFINITY;
+        float* kept = a.means + blockIdx.x * a.query_steps * kQueries + query;
+        float mean = j > 0 ? *kept : 0;
+        shared.terms_ring.claim(at);  // first, or the other ring might still be a lap behind
+        if (j == 0) {
+          shared.query_ring.await(at);
+          *kept = mean = mean_of<T>(shared.queries[at.slot], row);
+        }
+        shared.terms[at.slot].log2_sums[row] = log_sum * kLog2OfE;
+        shared.terms[at.slot].means[row] = mean;
+        shared.terms_ring.publish(at);
+      }
+    }
+  }
+}
 
 template <class T>
-class Consumer {
+class KeyGroup {
  public:
-  __device__ Consumer(const Arguments& a, Shared& shared) : a_(a), shared_(shared) {}
+  __device__ KeyGroup(const Arguments& a, Shared& shared, int warp)
+      : a_(a), shared_(shared), warp_(warp) {}
 
   __device__ void run() {
-    for (head_ = blockIdx.x; head_ < a_.of.y.n * a_.of.heads; head_ += gridDim.x) {
+    for (int head = blockIdx.x; head < a_.heads(); head += gridDim.x) {
+      Rows<T, kOfKeys> of_dk;
+      Rows<T, kOfValues> of_dv;
 #pragma unroll 1
-      for (int j = 0; j < a_.groups; ++j) {
-        Vectors dk{}, dv{};
-        shared_.key_ring.await(keys_);
-#pragma unroll 1
-        for (int i = a_.of.causal ? j : 0; i < a_.groups; ++i) add_queries(i, j, dk, dv);
-        shared_.key_ring.release(keys_);
-        store_rows<kKeys>(dk, j);
-        store_rows<kValues>(dv, j);
+      for (int j = 0; j < a_.key_steps; ++j) {
+        Tile dk{}, dv{};
+        sum_over_queries(j, dk, dv);
+        of_dk.store(a_, dk, head, j * kKeys + warp_ * kWarpRows, shared_.staging[warp_]);
+        of_dv.store(a_, dv, head, j * kKeys + warp_ * kWarpRows, shared_.staging[warp_]);
       }
-      add_sums();
+      of_dk.add_sums(a_, head);
+      of_dv.add_sums(a_, head);
     }
   }
 
  private:
-  __device__ void add_queries(int i, int j, Vectors& dk, Vectors& dv) {
-    const auto& keys = shared_.keys[keys_.slot];
-    const auto& queries = shared_.queries[queries_.slot];
-    // Queries past the end get a probability of zero.
-    const int query = i * kGroup + thread() / 2;
-    const float log_sum =
-        j == 0 && query < a_.tokens ? __ldg(a_.of.log_sums + head_ * a_.tokens + query) : INFINITY;
-    shared_.query_ring.await(queries_);
-    Scores s, dp;
-    start_scores(s, keys.k, queries.q);
-    start_scores(dp, keys.v, queries.dy);
-    if (j == 0) note_queries(query, log_sum, queries.y, queries.dy);
+  using Factor = unsigned[kQueries / 16][4];
 
-    ptx::wgmma_wait_group<1>();
-    ptx::fence_operand(s);
-    if ((a_.of.causal && i == j) || (j + 1) * kGroup > a_.tokens) mask(s, i, j);
-    for_pairs(shared_.log2_sums, i, [&](int at, float2 log2_sums) {
-      s[at] = ptx::ex2_ftz(s[at] * (kScale * kLog2OfE) - log2_sums.x);
-      s[at + 1] = ptx::ex2_ftz(s[at + 1] * (kScale * kLog2OfE) - log2_sums.y);
-    });
-    ptx::wgmma_wait_group<0>();
-    ptx::fence_operand(dp);
-    Factor p, ds;
-    for_pairs(shared_.means, i, [&](int at, float2 means) {
-      p[at / 8][at % 8 / 2] = word_of<T>(s[at], s[at + 1]);
-      ds[at / 8][at % 8 / 2] =
-          word_of<T>(s[at] * (dp[at] - means.x), s[at + 1] * (dp[at + 1] - means.y));
-    });
+  __device__ void sum_over_queries(int j, Tile& dk, Tile& dv) {
+    const Shared::Keys& keys = shared_.keys[keys_.slot];
+    shared_.key_ring.await(keys_);
+    Cursor<kQuerySlots> used = queries_;
+    ptx::fence_operand(dk);
+    ptx::fence_operand(dv);
+#pragma unroll 1
+    for (int i = a_.first_queries(j); i < a_.query_steps; ++i) {
+      const Shared::Queries& queries = shared_.queries[queries_.slot];
+      const Shared::Terms& terms = shared_.terms[queries_.slot];
+      shared_.query_ring.await(queries_);
+      Tile s, dp;
+      start_scores(s, keys.k, queries.q);
+      start_scores(dp, keys.v, queries.dy);
+      shared_.terms_ring.await(queries_);
+      ptx::wgmma_wait_group<1>();
+      ptx::fence_operand(s);
+      if (i > a_.first_queries(j)) shared_.query_ring.release(used);
 
-    start_adding(dv, p, queries.dy);
-    float4* partial = a_.partial_dq + (blockIdx.x * a_.groups + i) * kPartialPacks * kConsumers;
-    float4 before[kPartialPacks]{};
-    if (j > 0) {
-#pragma unroll
-      for (int n = 0; n < kPartialPacks; ++n)
-        before[n] = __ldcg(partial + n * kConsumers + thread());
-    }
-    share(ds);
-    Vectors dq;
-    start_dq(dq, keys.k);
-    start_adding(dk, ds, queries.q);
-    ptx::wgmma_wait_group<1>();
-    ptx::fence_operand(dq);
-    shared_.ds_ring.release(ds_);
-    Vectors total;
-#pragma unroll
-    for (int n = 0; n < kPartialPacks; ++n) {
-      total[4 * n] = dq[4 * n] + before[n].x;
-      total[4 * n + 1] = dq[4 * n + 1] + before[n].y;
-      total[4 * n + 2] = dq[4 * n + 2] + before[n].z;
-      total[4 * n + 3] = dq[4 * n + 3] + before[n].w;
-    }
-    const bool complete = j == (a_.of.causal ? i : a_.groups - 1);
-    if (!complete) {
-#pragma unroll
-      for (int n = 0; n < kPartialPacks; ++n) {
-        __stcg(partial + n * kConsumers + thread(),
-               float4{total[4 * n], total[4 * n + 1], total[4 * n + 2], total[4 * n + 3]});
-      }
+      const int last_key = j * kKeys + warp_ * kWarpRows + kWarpRows - 1;
+      if (last_key >= a_.tokens || (a_.of.causal && last_key > i * kQueries)) mask(s, i, j);
+      for_pairs(terms.log2_sums, [&](int at, float2 log2_sums) {
+        s[at] = ptx::ex2_ftz(s[at] * (kScale * kLog2OfE) - log2_sums.x);
+        s[at + 1] = ptx::ex2_ftz(s[at + 1] * (kScale * kLog2OfE) - log2_sums.y);
+      });
+      ptx::fence_operand(s);
+      ptx::wgmma_wait_group<0>();
+      ptx::fence_operand(dp);
+      Factor p, ds;
+      for_pairs(terms.means, [&](int at, float2 means) {
+        p[at / 8][at % 8 / 2] = word_of<T>(s[at], s[at + 1]);
+        ds[at / 8][at % 8 / 2] =
+            word_of<T>(s[at] * (dp[at] - means.x), s[at + 1] * (dp[at + 1] - means.y));
+      });
+      start_adding(dv, p, queries.dy);
+      start_adding(dk, ds, queries.q);
+      shared_.terms_ring.release_own_part(queries_);
+      share(ds);
     }
     ptx::wgmma_wait_group<0>();
     ptx::fence_operand(dk);
     ptx::fence_operand(dv);
-    shared_.query_ring.release(queries_);
-    if (complete) store_rows<kQueries>(total, i);
+    shared_.query_ring.release(used);
+    shared_.key_ring.release(keys_);
   }
 
   // The warpgroup's rows of `of_keys`, times transpose(of_queries).
-  __device__ void start_scores(Scores& scores, const char* of_keys, const char* of_queries) const {
-    const std::uint64_t a = swizzled_descriptor(of_keys + warp_ / 4 * kTileBytes / 2);
+  __device__ void start_scores(Tile& scores, const char* of_keys, const char* of_queries) const {
+    const std::uint64_t a = swizzled_descriptor(of_keys + warp_ / 4 * kKeys / 2 * kRowBytes);
     const std::uint64_t b = swizzled_descriptor(of_queries);
     ptx::wgmma_fence();
 #pragma unroll
     for (int k = 0; k < kHeadSize / 16; ++k) {
-      ptx::wgmma_ss<T, kGroup>(scores, a + 2 * k, b + 2 * k, k > 0);
+      ptx::wgmma_ss<T, kQueries>(scores, a + 2 * k, b + 2 * k, k > 0);
     }
     ptx::wgmma_commit_group();
   }
 
-  __device__ static void start_adding(Vectors& sums, const Factor& weights, const char* vectors) {
+  __device__ static void start_adding(Tile& sums, const Factor& weights, const char* vectors) {
     const std::uint64_t b = swizzled_descriptor(vectors);
     ptx::wgmma_fence();
 #pragma unroll
-    for (int k = 0; k < kGroup / 16; ++k)
+    for (int k = 0; k < kQueries / 16; ++k)
       ptx::wgmma_rs<T, true>(sums, weights[k], b + k * kRowBytes);
     ptx::wgmma_commit_group();
   }
 
-  __device__ void start_dq(Vectors& dq, const char* keys) const {
-    const std::uint64_t a = swizzled_descriptor(shared_.ds[warp_ / 4]);
-    const std::uint64_t b = swizzled_descriptor(keys);
-    ptx::wgmma_fence();
-#pragma unroll
-    for (int k = 0; k < kGroup / 16; ++k) {
-      ptx::wgmma_ss<T, kHeadSize, Transposed::both>(dq, a + k * kRowBytes, b + k * kRowBytes,
-                                                    k > 0);
-    }
-    ptx::wgmma_commit_group();
-  }
-
-  // Two threads share a query. The swizzle does not matter, since y and dy have the same.
-  __device__ void note_queries(int query, float log_sum, const char* y, const char* dy) const {
-    const int row = thread() / 2;
-    float mean = 0;
-#pragma unroll 2
-    for (int piece = 0; piece < 4; ++piece) {
-      const int at = row * kRowBytes + (thread() % 2 * 4 + (piece + row) % 4) * 16;
-      RawPack<T, 8> of_y, of_dy;
-      of_y.load(reinterpret_cast<const T*>(y + at));
-      of_dy.load(reinterpret_cast<const T*>(dy + at));
-#pragma unroll
-      for (int n = 0; n < 8; ++n) mean += of_y[n] * of_dy[n];
-    }
-    mean += __shfl_xor_sync(kWholeWarp, mean, 1);
-    if (thread() % 2 == 0) {
-      shared_.means[query] = mean;
-      shared_.log2_sums[query] = log_sum * kLog2OfE;
-    }
-    sync_consumers();
-  }
-
-  __device__ void mask(Scores& s, int i, int j) const {
+  __device__ void mask(Tile& s, int i, int j) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int key = j * kGroup + warp_ * kWarpRows + 8 * half + lane() / 4;
-      const int first_query = key >= a_.tokens ? kMostTokens : a_.of.causal ? key : 0;
-      const int first_column = first_query - i * kGroup - lane() % 4 * 2;
+      const int key = j * kKeys + warp_ * kWarpRows + 8 * half + lane() / 4;
+      const int first_query = key >= a_.tokens ? (i + 1) * kQueries : a_.of.causal ? key : 0;
+      const int first_column = first_query - i * kQueries - lane() % 4 * 2;
 #pragma unroll
-      for (int n = 0; n < kGroup / 4; ++n) {
+      for (int n = 0; n < kQueries / 4; ++n) {
         if (n / 2 * 8 + n % 2 < first_column) s[n / 2 * 4 + 2 * half + n % 2] = -INFINITY;
       }
     }
   }
 
-  // Calls use(the place of two adjacent Scores, their queries' entries in the table).
+  // Calls use(the place of two adjacent values in a Tile, their queries' terms).
   template <class Use>
-  __device__ static void for_pairs(const float* table, int i, Use use) {
-    const auto* pairs = reinterpret_cast<const float2*>(table + i * kGroup) + lane() % 4;
+  __device__ static void for_pairs(const float* terms, Use use) {
 #pragma unroll
-    for (int n = 0; n < kGroup / 8; ++n) {
-      const float2 pair = pairs[4 * n];
+    for (int n = 0; n < kQueries / 8; ++n) {
+      const float2 pair = reinterpret_cast<const float2*>(terms)[4 * n + lane() % 4];
       use(4 * n, pair);
       use(4 * n + 2, pair);
     }
   }
 
-  // For stmatrix: the columns 16k to 16k + 15 of 16 rows.
-  __device__ static unsigned address_in(const char* rows, int k) {
-    return ptx::cvta_shared(rows) + lane() % 16 * kRowBytes +
-           ((2 * k + lane() / 16) ^ lane() % 8) * 16;
-  }
-
-  __device__ void share(const Factor& ds) const {
+  __device__ void share(const Factor& ds) {
     shared_.ds_ring.claim(ds_);
 #pragma unroll
-    for (int k = 0; k < kGroup / 16; ++k) {
-      ptx::stmatrix(address_in(shared_.ds[k / 4] + warp_ * kWarpRows * kRowBytes, k % 4), ds[k]);
+    for (int k = 0; k < kQueries / 16; ++k) {
+      ptx::stmatrix(address_in(shared_.ds[ds_.slot] + warp_ * kWarpRows * kRowBytes, k), ds[k]);
     }
     ptx::fence_proxy_async();
-    sync_consumers();
+    shared_.ds_ring.publish(ds_);
   }
-
-  template <Part kPart>
-  __device__ void store_rows(const Vectors& v, int group) {
-    constexpr float kFactor = kPart == kValues ? 1 : kScale;
-    char* staging = shared_.staging[warp_];
-    __syncwarp();
-#pragma unroll
-    for (int k = 0; k < kHeadSize / 16; ++k) {
-      unsigned words[4];
-#pragma unroll
-      for (int n = 0; n < 4; ++n) {
-        words[n] = word_of<T>(kFactor * v[8 * k + 2 * n], kFactor * v[8 * k + 2 * n + 1]);
-      }
-      ptx::stmatrix(address_in(staging, k), words);
-    }
-    __syncwarp();
-    const int top = group * kGroup + warp_ * kWarpRows;
-    T* corner = a_.of.dqkv.as<T>() + (head_ / a_.of.heads * a_.tokens + top) * a_.of.dqkv.c +
-                first_channel(kPart) + lane() % 8 * 8;
-#pragma unroll
-    for (int first = 0; first < kWarpRows; first += 4) {
-      const int row = first + lane() / 8;
-      if (top + row >= a_.tokens) continue;
-      *reinterpret_cast<uint4*>(corner + row * a_.of.dqkv.c) =
-          *reinterpret_cast<const uint4*>(staging + row * kRowBytes + (lane() ^ row) % 8 * 16);
-    }
-
-    if (a_.of.dqkv_sums == nullptr) return;
-    float columns[kHeadSize / 4];
-#pragma unroll
-    for (int n = 0; n < kHeadSize / 4; ++n) {
-      columns[n] = kFactor * (v[n / 2 * 4 + n % 2] + v[n / 2 * 4 + n % 2 + 2]);
-    }
-    add_over_rows(columns, sums_[kPart]);
-  }
-
-  __device__ void add_sums() {
-    if (a_.of.dqkv_sums == nullptr) return;
-#pragma unroll
-    for (int n = 0; n < 6; ++n) {
-      float& sum = sums_[n / 2][n % 2];
-      atomicAdd(a_.of.dqkv_sums + first_channel(n / 2) + 2 * lane() + n % 2, double{sum});
-      sum = 0;
-    }
-  }
-
-  __device__ int first_channel(int part) const {
-    return part * a_.of.y.c + head_ % a_.of.heads * kHeadSize;
-  }
-  __device__ static unsigned thread() { return threadIdx.x - kWarpgroup; }
-  __device__ static int lane() { return threadIdx.x % 32; }
-
-  static constexpr int kPartialPacks = kHeadSize / 8;  // of a thread
 
   const Arguments& a_;
   Shared& shared_;
-  int warp_ = uniform(thread() / 32);
-  int head_ = 0;
-  Cursor<2> keys_, queries_;
-  Cursor<1> ds_;
-  float sums_[3][2]{};  // by Part
+  int warp_;
+  Cursor<2> keys_, ds_;
+  Cursor<kQuerySlots> queries_;
 };
 
 template <class T>
-__global__ void __launch_bounds__(kBlockThreads, 1)
+__device__ void run_query_group(const Arguments& a, Shared& shared, int warp) {
+  constexpr int kPacks = sizeof(Tile) / sizeof(float4);
+  Cursor<2> keys, ds;
+  for (int head = blockIdx.x; head < a.heads(); head += gridDim.x) {
+    Rows<T, kOfQueries> of_dq;
+#pragma unroll 1
+    for (int j = 0; j < a.key_steps; ++j) {
+      shared.key_ring.await(keys);
+#pragma unroll 1
+      for (int i = a.first_queries(j); i < a.query_steps; ++i) {
+        auto* partial = reinterpret_cast<float4*>(a.partial_dq) +
+                        (blockIdx.x * a.query_steps + i) * kPacks * kWarpgroup +
+                        threadIdx.x % kWarpgroup;
+        const bool last = j == a.last_keys(i);
+        Tile dq{};
+        if (last && j > 0) {
+#pragma unroll
+          for (int n = 0; n < kPacks; ++n) {
+            reinterpret_cast<float4*>(dq)[n] = __ldcg(partial + n * kWarpgroup);
+          }
+        }
+        const std::uint64_t of_ds = swizzled_descriptor(shared.ds[ds.slot]);
+        const std::uint64_t of_keys = swizzled_descriptor(shared.keys[keys.slot].k);
+        shared.ds_ring.await(ds);
+        Tile part;
+        ptx::wgmma_fence();
+#pragma unroll
+        for (int k = 0; k < kKeys / 16; ++k) {
+          ptx::wgmma_ss<T, kHeadSize, Transposed::both>(part, of_ds + k * kRowBytes,
+                                                        of_keys + k * kRowBytes, k > 0);
+        }
+        ptx::wgmma_commit_group();
+        ptx::wgmma_wait_group<0>();
+        ptx::fence_operand(part);
+        shared.ds_ring.release_own_part(ds);
+        if (last) {
+#pragma unroll
+          for (int n = 0; n < 4 * kPacks; ++n) dq[n] += part[n];
+          of_dq.store(a, dq, head, i * kQueries + warp * kWarpRows,
+                      shared.staging[kKeyWarps + warp]);
+          continue;
+        }
+        // No other thread adds here. An atomic only saves the wait for a load.
+#pragma unroll
+        for (int n = 0; n < kPacks; ++n) {
+          const float* own = part + 4 * n;
+          float4* to = partial + n * kWarpgroup;
+          j > 0 ? ptx::red_add<4>(&to->x, own) : __stcg(to, float4{own[0], own[1], own[2], own[3]});
+        }
+      }
+      shared.key_ring.release(keys);
+    }
+    of_dq.add_sums(a, head);
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kAllThreads, 1)
     attention_gradient_kernel(const __grid_constant__ Arguments a) {
   extern __shared__ __align__(1024) char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
-  shared.key_ring.initialize();
-  shared.query_ring.initialize();
-  shared.ds_ring.initialize();
+  shared.key_ring.initialize(kKeyWarps + kQueryWarps);
+  shared.query_ring.initialize(kKeyWarps);
+  shared.terms_ring.initialize(32 * kKeyWarps, kQueries);
+  shared.ds_ring.initialize(32 * kQueryWarps, 32 * kKeyWarps);
   griddep_wait();
-  if (is_producer()) {
-    become_producer();
-    if (threadIdx.x == 0) produce(a, shared);
+  const int warp = uniform(threadIdx.x / 32);
+  if (warp < 4) {
+    ptx::setmaxnreg_dec<40>();
+    if (threadIdx.x == 0) load_tiles(a, shared);
+    if (threadIdx.x >= kWarpgroup - kQueries) find_terms<T>(a, shared, threadIdx.x % kQueries);
+  } else if (warp < 4 + kQueryWarps) {
+    ptx::setmaxnreg_dec<88>();
+    run_query_group<T>(a, shared, warp - 4);
   } else {
-    become_consumer();
-    Consumer<T>(a, shared).run();
+    ptx::setmaxnreg_inc<192>();
+    KeyGroup<T>(a, shared, warp - 4 - kQueryWarps).run();
   }
 }
 
@@ -355,33 +306,42 @@ int blocks_for(const AttentionGradient& a, const Queue& queue) {
   return std::min(queue.multiprocessors, a.y.n * a.heads);
 }
 
+std::size_t queries_in_workspace(const AttentionGradient& a, const Queue& queue) {
+  return std::size_t{1} * blocks_for(a, queue) * round_up(tokens_of(a), kQueries);
+}
+
 // Tokens past a sequence's end read as zero.
-CUtensorMap head_map(const View& x) {
+CUtensorMap head_map(const View& x, int tokens) {
   return box_map(x.data, CU_TENSOR_MAP_DATA_TYPE_UINT16, {x.c, x.h * x.w, x.n},
-                 {kHeadSize, kGroup, 1}, CU_TENSOR_MAP_SWIZZLE_128B);
+                 {kHeadSize, tokens, 1}, CU_TENSOR_MAP_SWIZZLE_128B);
 }
 
 }  // namespace
 
 bool fits_attention_gradient(const AttentionGradient& a) {
-  return is_16_bit(a.y.type) && a.y.c == a.heads * kHeadSize && tokens_of(a) <= kMostTokens;
+  return is_16_bit(a.y.type) && a.y.c == a.heads * kHeadSize;
 }
 
 std::size_t attention_gradient_workspace(const AttentionGradient& a, const Queue& queue) {
-  return sizeof(float) * blocks_for(a, queue) * round_up(tokens_of(a), kGroup) * kHeadSize;
+  return queries_in_workspace(a, queue) * (kHeadSize + 1) * sizeof(float);
 }
 
 void attention_gradient(const AttentionGradient& a, void* workspace, const Queue& queue) {
-  const Arguments arguments{head_map(a.qkv),
-                            head_map(a.y),
-                            head_map(a.dy),
+  auto* partial_dq = static_cast<float*>(workspace);
+  const int tokens = tokens_of(a);
+  const Arguments arguments{head_map(a.qkv, kKeys),
+                            head_map(a.qkv, kQueries),
+                            head_map(a.y, kQueries),
+                            head_map(a.dy, kQueries),
                             a,
-                            static_cast<float4*>(workspace),
-                            tokens_of(a),
-                            divide_up(tokens_of(a), kGroup)};
+                            partial_dq,
+                            partial_dq + queries_in_workspace(a, queue) * kHeadSize,
+                            tokens,
+                            divide_up(tokens, kKeys),
+                            divide_up(tokens, kQueries)};
   with_16_bit_type(a.y.type, [&](auto value) {
     launch(attention_gradient_kernel<decltype(value)>,
-           {blocks_for(a, queue), kBlockThreads, sizeof(Shared)}, queue, arguments);
+           {blocks_for(a, queue), kAllThreads, sizeof(Shared)}, queue, arguments);
   });
 }
 

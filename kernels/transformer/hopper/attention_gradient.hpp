@@ -15,7 +15,7 @@ struct AttentionGradient {
   bool causal;
 };
 
-// 16 bits, heads of 64 channels, and up to 2,048 tokens.
+// 16 bits, and heads of 64 channels.
 bool fits_attention_gradient(const AttentionGradient& a);
 std::size_t attention_gradient_workspace(const AttentionGradient& a, const Queue& queue);
 void attention_gradient(const AttentionGradient& a, void* workspace, const Queue& queue);

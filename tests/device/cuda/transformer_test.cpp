@@ -38,17 +38,12 @@ std::vector<TransformerCase> transformer_cases() {
     }
     if (tiny.graph.name != "vit_odd") cases.push_back({tiny.graph.name, tiny, fp8});
   }
-  const auto add = [&](const char* name, const char* model, int batch_size, int size,
-                       plan::Precision precision = fp16) {
-    cases.push_back({name, {model::make_model(model, size, size), batch_size}, precision});
+  const auto add = [&](const char* name, const char* model, int batch_size, int tokens) {
+    cases.push_back({name, {model::make_model(model, {}, tokens), batch_size}, fp16});
   };
   // The loss's loop, and attention in several parts.
   add("many_words", "gpt2:layers=1:width=64", 1, 70);
   add("long", "gpt2:layers=1:width=64:vocab=64", 4, 2304);
-  // A persistent kernel's blocks take several tiles or heads, whose last tokens are missing.
-  add("many_tiles", "gpt2:layers=1:width=192:vocab=1001", 47, 261, bf16);
-  add("many_tiles", "gpt2:layers=1:width=192:vocab=64", 47, 261, fp8);
-  add("many_heads", "vit_b_16:layers=1:width=128:patch=2:classes=16", 71, 28);
   return cases;
 }
 
@@ -68,9 +63,7 @@ class GpuTransformers : public OnGpu, public ::testing::WithParamInterface<Trans
 
   static plan::Plan plan_of(bool fused) {
     return tiny_plan(*gpu, GetParam().tiny,
-                     {.precision = GetParam().precision,
-                      .most_logits = GetParam().name == "many_tiles" ? 1 << 23 : 1 << 13},
-                     {}, fused);
+                     {.precision = GetParam().precision, .most_logits = 1 << 13}, {}, fused);
   }
 
   static void begin(device::Executable& tested) {
@@ -122,24 +115,43 @@ TEST_P(GpuTransformers, MatchTheOracleWithAndWithoutFusedAttention) {
 #endif
 }
 
-using GpuLayerNorms = OnGpu;
-
-TEST_F(GpuLayerNorms, MatchTheOracleInTheirLargerBlocks) {
-  for (const char* name :
-       {"gpt2:layers=1:width=2112:vocab=64", "gpt2:layers=1:width=4160:vocab=64"}) {
-    const TinyGraph wide{model::make_model(name, {}, 37), 8};
-    const auto tested =
-        gpu->load(tiny_plan(*gpu, wide, {plan::Precision::fp16}, {}, true), nullptr);
-    device::restart(*tested, 64);
+// Models on which the oracle would take too long, unless it runs only some operations.
+class LargerTransformers : public OnGpu {
+ protected:
+  void expect_match(const TinyGraph& model, plan::Precision precision,
+                    const measure::Selection& selection) {
+    SCOPED_TRACE(fmt::format("{} {}", model.graph.name, name_of(precision)));
+    const auto tested = gpu->load(tiny_plan(*gpu, model, {precision}, {}, true), nullptr);
+    device::settle_loss_scale(*tested, no_progress);
     roughen_parameters(*tested);
-    // The oracle's own setup would take most of the time.
     plan::Plan plan = tested->plan();
     plan.setup.clear();
-    expect_none(check_operations(
-        *tested, *device::open_cpu_oracle()->load(plan, nullptr), measure::Coverage::distinct,
-        no_progress,
-        [](const auto& operation) { return kind_of(operation.action).starts_with("layer_norm"); }));
+    expect_none(check_operations(*tested, *device::open_cpu_oracle()->load(plan, nullptr),
+                                 measure::Coverage::distinct, no_progress, selection));
   }
+};
+
+TEST_F(LargerTransformers, LayerNormsMatchTheOracleInTheirLargerBlocks) {
+  for (const char* name :
+       {"gpt2:layers=1:width=2112:vocab=64", "gpt2:layers=1:width=4160:vocab=64"}) {
+    expect_match(
+        {model::make_model(name, {}, 37), 8}, plan::Precision::fp16,
+        [](const auto& operation) { return kind_of(operation.action).starts_with("layer_norm"); });
+  }
+}
+
+// Each block takes several tiles or heads, whose last tokens are missing.
+TEST_F(LargerTransformers, PersistentKernelsMatchTheOracle) {
+  if (gpu->abilities({}).generation != plan::Generation::hopper)
+    GTEST_SKIP() << "they are Hopper's";
+  const auto is_ours = [](const plan::Operation& operation) {
+    return operation.engine && operation.engine->library == plan::Library::own;
+  };
+  const TinyGraph gpt{model::make_model("gpt2:layers=1:width=192:vocab=501", {}, 261), 47};
+  expect_match(gpt, plan::Precision::bf16, is_ours);
+  expect_match(gpt, plan::Precision::fp8, is_ours);
+  expect_match({model::make_model("vit_b_16:layers=1:width=128:patch=2:classes=16", 34), 71},
+               plan::Precision::fp16, is_ours);
 }
 
 using GpuFp8 = OnGpu;

@@ -93,11 +93,14 @@ INSTANTIATE_TEST_SUITE_P(, VerifyOnGpu,
 class EveryModel : public test::OnGpu, public ::testing::WithParamInterface<std::string> {};
 
 TEST_P(EveryModel, PassesWithAllItsFusions) {
+  // A transformer's layers are all alike, and the host takes minutes to compare the largest models.
+  const bool shortened = is_transformer(model::make_model(GetParam()));
+  const model::Graph graph =
+      model::make_model(GetParam() + (shortened ? ":layers=2" : ""), {}, 128);
   for (const Precision precision : {Precision::bf16, Precision::fp16, Precision::fp32}) {
     if (!has({precision})) continue;
-    const measure::Verification verification =
-        test::verify_with(*gpu, gpu->abilities({precision}), *cluster::solitary_group(),
-                          {model::make_model(GetParam(), {}, 128), 16}, {precision});
+    const measure::Verification verification = test::verify_with(
+        *gpu, gpu->abilities({precision}), *cluster::solitary_group(), {graph, 16}, {precision});
     EXPECT_THAT(test::failures_of(verification), testing::IsEmpty()) << name_of(precision);
     std::string shares;
     for (const auto& [name, findings] : verification.checks) {

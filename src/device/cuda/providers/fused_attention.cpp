@@ -50,11 +50,11 @@ std::vector<Method> cudnn_attention_methods(const Request& request) {
   for (const FusedAttention& fused :
        fused_attentions(request.stream_context.cudnn(), shape,
                         std::min(request.most, kMostAttentions), wanted)) {
-    methods.push_back({{.name = attention_name(fused.place),
-                        .workspace_bytes = fused.workspace_bytes,
-                        .tensor_cores = true,
-                        .library = plan::Library::cudnn},
-                       [fused](const plan::Action& action, const LaunchContext& context) {
+    const plan::Engine engine{.name = attention_name(fused.place),
+                              .workspace_bytes = fused.workspace_bytes,
+                              .tensor_cores = true,
+                              .library = plan::Library::cudnn};
+    methods.push_back({engine, [fused](const plan::Action& action, const LaunchContext& context) {
                          fused.run(context.stream_context.cudnn(),
                                    attention_addresses(action, context), context.workspace);
                        }});
