@@ -27,20 +27,19 @@ struct Reference {
   int gpus = 0;
 };
 
-constexpr std::string_view kOwn = "an H100 measured by scalebench";
-constexpr std::string_view kSameChip = "an H100 measured by scalebench, which has the same chip";
+constexpr std::string_view kOwnH100 = "an H100 measured by scalebench";
+constexpr std::string_view kOwnH200 = "an H200 measured by scalebench";
 constexpr std::string_view kAzure = "the limit in Azure's node health checks";
 
 constexpr auto kReferences = std::to_array<Reference>({
-    {"H100 SXM", Check::bandwidth, 3024, kOwn},
-    {"H100 SXM", Check::arithmetic, 65.1, kOwn},
-    {"H100 SXM", Check::gemm, 648, kOwn},
+    {"H100 SXM", Check::bandwidth, 3024, kOwnH100},
+    {"H100 SXM", Check::arithmetic, 65.1, kOwnH100},
+    {"H100 SXM", Check::gemm, 648, kOwnH100},
     {"H100 SXM", Check::peer_copy, 335, kAzure},
     {"H100 SXM", Check::allreduce, 460, kAzure, 16 * kGiB, 8},
-    {"H200", Check::bandwidth, 3024.0 / 3352 * 4800,
-     "an H100 measured by scalebench, scaled by the rated bandwidths"},
-    {"H200", Check::arithmetic, 65.1, kSameChip},
-    {"H200", Check::gemm, 648, kSameChip},
+    {"H200", Check::bandwidth, 4149, kOwnH200},
+    {"H200", Check::arithmetic, 65.4, kOwnH200},
+    {"H200", Check::gemm, 644, kOwnH200},
     {"H200", Check::peer_copy, 335, kAzure},
     {"H200", Check::allreduce, 431, kAzure, 16 * kGiB, 8},
     {"A100 SXM4 40GB", Check::allreduce, 228, kAzure, 16 * kGiB, 8},
