@@ -92,6 +92,7 @@ struct Parameter {
   std::vector<int> dimensions;  // PyTorch's
   Tensor weights;               // master copy
   Tensor gradient;  // after a step: the mean over ranks and passes, times that step's loss scale
+  bool of_linear_layer = false;  // the matrix of one, or of a language model's classifier
 };
 
 // Persistent, so readable between steps. An evaluation has no velocity, gradients or learning rate.

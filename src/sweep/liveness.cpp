@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <set>
 #include <variant>
 
 #include "device/training.hpp"
@@ -39,23 +38,10 @@ std::string dead_activations(device::Executable& step, const device::Progress& p
   return {};
 }
 
-// Where the linear layers' master weights lie.
-std::set<std::size_t> linear_weights(const plan::Plan& plan) {
-  std::set<std::size_t> offsets;
-  for (const plan::Operation& operation : plan.operations) {
-    const auto* gemm = std::get_if<plan::Gemm>(&operation.action);
-    if (gemm == nullptr || gemm->form != plan::Gemm::Form::wgrad) continue;
-    offsets.insert(bytes_of(plan.state.weights.type, gemm->y.offset / bytes_of(gemm->y.type, 1)));
-  }
-  return offsets;
-}
-
 std::string dead_gradients(device::Executable& step) {
-  const std::set<std::size_t> of_linear = linear_weights(step.plan());
   for (const plan::Parameter& parameter : step.plan().parameters) {
     // A CNN's dense layers can have sparse gradients, and so can a table of positions.
-    const bool dense =
-        parameter.dimensions.size() == 4 || of_linear.contains(parameter.weights.offset);
+    const bool dense = parameter.dimensions.size() == 4 || parameter.of_linear_layer;
     if (dense && device::nonzero_share(step, parameter.gradient) < kLeastGradients) {
       return fmt::format("over {:g}% of the gradients were zero in {}", 100 - 100 * kLeastGradients,
                          parameter.name);

@@ -39,6 +39,7 @@ class LinearLayer {
       throw Unsupported(fmt::format("fp8 needs a width that is a multiple of {}", kFp8Multiple));
     }
     weights_ = draft.parameter(spec.name + ".weight", {outputs, inputs}, outputs, {inputs}, inputs);
+    draft.plan.parameters.back().of_linear_layer = true;
     bias_ = draft.vector_parameter(spec.name + ".bias", outputs);
     draft.plan.setup.emplace_back(
         Randomize{weights_.master, inputs, deviation, draft.seed(layer.id, false)});

@@ -38,6 +38,7 @@ Forward lower(const model::Embedding& embedding, Layer layer) {
   const ParameterViews table =
       table_parameter(layer, name + ".wte.weight", {vocabulary, shape.channels}, vocabulary,
                       round_up(vocabulary, kVocabularyMultiple));
+  draft.plan.parameters.back().of_linear_layer = true;
   const ParameterViews positions =
       table_parameter(layer, name + ".wpe.weight", {embedding.positions, shape.channels},
                       embedding.positions, embedding.positions);
