@@ -2,6 +2,7 @@
 """Races scalebench against PyTorch (peer.py) on the same GPU and cuDNN, and prints Markdown.
 
 Several peers compile at once, on the CPU; only one program at a time runs on the GPU.
+The peer has no fp8, so such a row is set against bf16, and says so.
 """
 
 import argparse
@@ -34,8 +35,13 @@ DEFAULT_ROWS = (
     "resnet110:fp16:512:volta",
     "inception3:fp16:32",
     "vgg19:fp16:32",
+    "resnet18:fp16:256",
+    "resnet101:bf16:128",
     "gpt2:bf16:32",
+    "gpt2:fp8:32",
+    "gpt2-medium:bf16:16",
     "vit_b_16:bf16:256",
+    "vit_l_16:bf16:128",
 )
 
 
@@ -47,6 +53,9 @@ class Work(NamedTuple):
     def flags(self, device: str) -> list[str]:
         named = self._asdict() | {"device": device}
         return [f"--{name.replace('_', '-')}={value}" for name, value in named.items()]
+
+    def for_peer(self) -> "Work":
+        return self._replace(precision="bf16") if self.precision == "fp8" else self
 
 
 def parse_row(text: str) -> tuple[Work, str]:
@@ -93,10 +102,10 @@ def dotted(cudnn: int | None) -> str | None:
 
 
 def race(
-    options: argparse.Namespace, work: Work, all_kernels: list[str], gpu: threading.Lock
+    options: argparse.Namespace, peer_work: Work, rows: list[tuple[Work, str]], gpu: threading.Lock
 ) -> list[dict[str, Any]]:
-    """One row for each choice of kernels. A side that fails has an `error` and no figure."""
-    command = [sys.executable, str(BENCH / "peer.py"), *work.flags(options.device), "--wait"]
+    """The rows that share one peer. A side that fails has an `error` and no figure."""
+    command = [sys.executable, str(BENCH / "peer.py"), *peer_work.flags(options.device), "--wait"]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
         assert process.stdout is not None
@@ -107,7 +116,8 @@ def race(
             peer = {"error": f"peer.py exited with {process.returncode}"}
             if process.returncode == 0:
                 peer = json.loads(printed.splitlines()[-1])
-            return [make_row(options, work, kernels, peer) for kernels in all_kernels]
+            peer["precision"] = peer_work.precision
+            return [make_row(options, work, kernels, peer) for work, kernels in rows]
 
 
 def make_row(
@@ -129,16 +139,20 @@ def make_row(
 
 
 def markdown_row(row: dict[str, Any]) -> str:
-    rates = [row[side].get("images_per_sec") for side in ("scalebench", "pytorch")]
+    ours, peer = row["scalebench"], row["pytorch"]
     cells = [str(row[key]) for key in (*Work._fields, "kernels")]
-    cells += [f"{rate:,.0f}" if rate else "" for rate in rates]
+    if peer["precision"] != row["precision"]:
+        cells[1] += f", against {peer['precision']}"
+    rates = [side.get("images_per_sec") for side in (ours, peer)]
+    cells += [f"{rate:,.1f}" if rate else "" for rate in rates]
     cells.append(row.get("error") or f"{row['ratio']:.2f}")
+    cells += [f"{gib:.2f}" if gib else "" for gib in (ours.get("gib"), peer.get("peak_gib"))]
     return f"| {' | '.join(cells)} |"
 
 
 def markdown(rows: list[dict[str, Any]]) -> str:
-    lines = ["| model | precision | batch | kernels | scalebench | PyTorch | ratio |"]
-    lines += ["|---|---|--:|---|--:|--:|--:|", *map(markdown_row, rows)]
+    lines = ["| model | precision | batch | kernels | scalebench | PyTorch | ratio | our GiB | its GiB |"]
+    lines += ["|---|---|--:|---|--:|--:|--:|--:|--:|", *map(markdown_row, rows)]
     if done := next((row for row in rows if "ratio" in row), None):
         ours, peer = done["scalebench"], done["pytorch"]
         lines += ["", "Rates are images or sequences a second."]
@@ -165,12 +179,12 @@ def main() -> int:
         parser.error(f"{options.scalebench} is missing: build it, or name it with --scalebench")
     options.scalebench = options.scalebench.resolve()
 
-    kernels_by_work: dict[Work, list[str]] = {}
+    rows_by_peer: dict[Work, list[tuple[Work, str]]] = {}
     for work, kernels in options.rows or map(parse_row, DEFAULT_ROWS):
-        kernels_by_work.setdefault(work, []).append(kernels)
+        rows_by_peer.setdefault(work.for_peer(), []).append((work, kernels))
     gpu = threading.Lock()
     with ThreadPoolExecutor(options.jobs) as pool:
-        races = pool.map(lambda item: race(options, item[0], item[1], gpu), kernels_by_work.items())
+        races = pool.map(lambda item: race(options, item[0], item[1], gpu), rows_by_peer.items())
         rows = [row for raced in races for row in raced]
     print(markdown(rows))
     if options.json:
