@@ -74,6 +74,7 @@ struct Outcome {
   double measured = results::kNoFigure;
   double expected = results::kNoFigure;
   std::string source{};  // of `expected`
+  std::string unit{};    // empty for the Definition's
 };
 
 // A check of a whole node has no `gpu`, `uuid` or `pci_address`.

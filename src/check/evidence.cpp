@@ -19,7 +19,7 @@ void members(Is<Survey> auto& s, auto&& visit) {
 }
 
 void members(Is<Outcome> auto& o, auto&& visit) {
-  visit(o.status, o.message, o.measured, o.expected, o.source);
+  visit(o.status, o.message, o.measured, o.expected, o.source, o.unit);
 }
 
 void members(Is<GpuEvidence> auto& e, auto&& visit) {
@@ -34,7 +34,8 @@ void members(Is<NodeEvidence> auto& e, auto&& visit) {
 }
 
 void members(Is<Task> auto& t, auto&& visit) {
-  visit(t.stage, t.level, t.burn_seconds, t.seconds_so_far, t.gpu, t.neighbours, t.rank, t.ranks);
+  visit(t.stage, t.level, t.burn_seconds, t.model, t.seconds_so_far, t.gpu, t.neighbours, t.rank,
+        t.ranks);
 }
 
 template <typename T>

@@ -99,6 +99,7 @@ struct Task {
   Stage stage = Stage::survey;
   Level level = Level::quick;
   double burn_seconds = 0;
+  std::string model{};        // to train; empty for the machine's own choice
   double seconds_so_far = 0;  // of the whole check
   Gpu gpu{};
   // These three are for the stages that communicate.

@@ -76,8 +76,8 @@ class Inspection {
     const int count = static_cast<int>(gpus.size());
     std::vector<Task> tasks;
     for (int i = 0; i < count; ++i) {
-      tasks.push_back({stage, options_.level, options_.burn_seconds, so_far.count(), gpus[i], gpus,
-                       place * count + i, nodes * count});
+      tasks.push_back({stage, options_.level, options_.burn_seconds, options_.model, so_far.count(),
+                       gpus[i], gpus, place * count + i, nodes * count});
     }
     return tasks;
   }

@@ -14,6 +14,7 @@ struct InspectionOptions {
   Level level = Level::quick;
   double burn_seconds = 0;
   std::vector<std::string> select_gpus{};
+  std::string model{};
   std::function<void(const std::string&)> say = [](const std::string& /*stage*/) {};
 };
 

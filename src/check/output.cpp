@@ -23,6 +23,10 @@ using Rows = std::span<const Row>;
 
 std::string_view name_of(const Row& row) { return definition_of(row.check).name; }
 
+std::string_view unit_of(const Row& row) {
+  return row.outcome.unit.empty() ? definition_of(row.check).unit : row.outcome.unit;
+}
+
 Status status_of(const Row& row) { return row.outcome.status; }
 
 report::Cell figure_cell(double value) {
@@ -58,7 +62,7 @@ std::string details(Rows subject, bool only_failures) {
                {"status", text_cell(name_of(outcome.status))},
                {"measured", figure_cell(outcome.measured)},
                {"expected", figure_cell(outcome.expected)},
-               {"unit", text_cell(has_figure ? definition_of(row.check).unit : "")},
+               {"unit", text_cell(has_figure ? unit_of(row) : "")},
                {"message", text_cell(outcome.message)}});
   }
   return report::render_titled(subject_of(subject.front()), table, Format::table);
@@ -127,7 +131,7 @@ std::string as_json(const std::vector<Row>& rows) {
                {"status", text_cell(name_of(status_of(row)))},
                {"measured", figure_cell(row.outcome.measured)},
                {"expected", figure_cell(row.outcome.expected)},
-               {"unit", text_cell(definition_of(row.check).unit)},
+               {"unit", text_cell(unit_of(row))},
                {"message", text_cell(row.outcome.message)},
                {"source", text_cell(row.outcome.source)},
                {"pci_address", text_cell(row.pci_address)}});
@@ -154,7 +158,7 @@ std::string as_prometheus(const std::vector<Row>& rows, std::time_t now) {
                           label("check", name_of(row)), last_label, value);
     }
   };
-  const auto unit = [](const Row& row) { return label("unit", definition_of(row.check).unit); };
+  const auto unit = [](const Row& row) { return label("unit", unit_of(row)); };
   add("status", "1 for the status of each check: pass, fail or skip.",
       [](const Row& row) { return Sample{label("status", name_of(status_of(row))), 1}; });
   add("failure", "1 for each check that failed, with the reason and what to do.",

@@ -34,6 +34,7 @@ void complete_workload(measure::WorkOptions& work, const measure::JobOptions& jo
 Options output_options(OutputOptions& target);
 
 // Each throws InputError.
+std::string to_model(const std::string& text);
 plan::Precision to_precision(const std::string& text);
 plan::DataType to_allreduce_type(const std::string& text);
 int to_batch_size(const std::string& text);

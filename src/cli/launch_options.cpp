@@ -37,11 +37,8 @@ std::filesystem::path default_cache_dir() {
   return folder("HOME").empty() ? "" : folder("HOME") / ".cache" / "scalebench";
 }
 
-std::string to_model(const std::string& text) {
-  if (text == kTfResnet50V15) return text;
-  const std::size_t settings = std::min(text.find(':'), text.size());
-  return model::canonical_name(to_choice(text.substr(0, settings), model::model_names()) +
-                               text.substr(settings));
+std::string to_model_or_tf_name(const std::string& text) {
+  return text == kTfResnet50V15 ? text : to_model(text);
 }
 
 int to_batch_size_or_auto(const std::string& text) {
@@ -52,7 +49,7 @@ Options what_to_train(measure::WorkOptions& target) {
   return {
       {"--model", "LIST",
        "Networks to train, such as gpt2:layers=6; see `scalebench list models` (resnet50)",
-       [&](auto& text) { target.models = list_of(text, to_model); }},
+       [&](auto& text) { target.models = list_of(text, to_model_or_tf_name); }},
       {"--precision", "LIST",
        fmt::format("Number formats to train in: {} (fp32 and fp16)",
                    fmt::join(plan::precision_names(), ", ")),
@@ -115,6 +112,12 @@ void check_input_sizes(const measure::WorkOptions& work) {
 }
 
 }  // namespace
+
+std::string to_model(const std::string& text) {
+  const std::size_t settings = std::min(text.find(':'), text.size());
+  return model::canonical_name(to_choice(text.substr(0, settings), model::model_names()) +
+                               text.substr(settings));
+}
 
 plan::Precision to_precision(const std::string& text) {
   std::vector<std::string> names = plan::precision_names();

@@ -109,7 +109,8 @@ void check_patches(int image_size, int patch) {
   const int across = image_size / patch;
   if (image_size % patch != 0) {
     throw InputError(fmt::format(
-        "patches of {} pixels do not fill an image of {}; use a multiple, such as --image-size {}",
+        "patches of {} pixels do not fill an image of {}; use a patch that divides it, or "
+        "another size such as --image-size {}",
         patch, image_size, (across + 1) * patch));
   }
   if (across * across > kLongestSequence) {

@@ -62,7 +62,8 @@ std::string size_text(double bytes) {
 }
 
 Cell probe_size_cell(const results::Probe& probe, const results::ProbeCase& entry) {
-  if (probe.name == "gemm" || !std::isfinite(entry.size)) return number_cell(entry.size);
+  const bool in_bytes = probe.name != "gemm" && probe.name != "training";
+  if (!in_bytes || !std::isfinite(entry.size)) return number_cell(entry.size);
   return {entry.size, size_text(entry.size)};
 }
 

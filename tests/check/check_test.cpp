@@ -186,6 +186,52 @@ TEST(Check, ABurnInLocatesOneFlippedBitAndFindsHeatAndFading) {
   EXPECT_EQ(script.outcome("GPU-0-2", Check::training_rate).status, Status::pass);
 }
 
+// Flips a bit of the output in the n-th run of an attention with this many sequences.
+TamperedStep::Hook flip_in_attention(int sequences, int nth, std::size_t byte, int bit) {
+  return [=, runs = 0](device::Executable& step, std::size_t index) mutable {
+    const auto* attention = std::get_if<plan::Attention>(&step.plan().operations[index].action);
+    if (attention != nullptr && attention->y.n == sequences && ++runs == nth) {
+      flip_bit(step, attention->y, byte, bit);
+    }
+  };
+}
+
+TEST(Check, ATransformersBurnInFindsItsFaults) {
+  for (const auto& [model, batch_size] : {std::pair{"gpt2:layers=1:width=64:vocab=100", 3},
+                                          std::pair{"vit_b_16:layers=1:width=64:patch=56", 1}}) {
+    ScriptedCheck script = cluster_of(1, 4, Level::burn_in);
+    script.model = model;
+    std::vector<CheckedGpu>& gpus = script.nodes[0].gpus;
+    for (CheckedGpu& gpu : gpus) gpu.trains = true;
+    gpus[0].after_operation = flip_in_attention(batch_size, 7, 0, 0);
+    gpus[1].after_operation = flip_in_attention(2, 1, 3, 6);  // in the step that the oracle checks
+    gpus[2].slowing = 1.05;
+    EXPECT_THAT(script.run(), ElementsAre("GPU-0-0 silent-corruption", "GPU-0-1 training-step",
+                                          "GPU-0-2 fading"));
+    EXPECT_THAT(script.outcome("GPU-0-0", Check::silent_corruption).message,
+                AllOf(HasSubstr("y of operation"), HasSubstr(" attention)")));
+    EXPECT_EQ(script.outcome("GPU-0-3", Check::silent_corruption).status, Status::pass);
+  }
+}
+
+TEST(Check, ALanguageModelsRateIsInTokensAndHasItsOwnBaseline) {
+  ScriptedCheck script = cluster_of(1, 1, Level::standard);
+  script.model = "gpt2:layers=1:width=64:vocab=100";
+  CheckedGpu& gpu = script.nodes[0].gpus[0];
+  gpu.trains = true;
+  script.run();
+  const check::Outcome rate = script.outcome("GPU-0-0", Check::training_rate);
+  EXPECT_DOUBLE_EQ(rate.measured, 3 * 8 / 0.1) << "3 sequences of 8 tokens take 100 ms";
+  EXPECT_EQ(rate.unit, "tokens/s");
+
+  script.baseline = check::as_results(script.evidence, script.rows);
+  gpu.speed = 0.8;
+  EXPECT_THAT(script.run(), testing::Contains("GPU-0-0 training-rate"));
+  script.model = "gpt2:layers=2:width=64:vocab=100";
+  script.run();
+  EXPECT_EQ(script.outcome("GPU-0-0", Check::training_rate).status, Status::skip);
+}
+
 TEST(Check, ASlowLinkWithinANodeIsGivenItsCauses) {
   ScriptedCheck script = cluster_of(2, 2, Level::standard);
   CheckedNode& node = script.nodes[1];

@@ -181,7 +181,11 @@ class ScriptedMachine final : public check::Machine {
   ScriptedMachine(const CheckedNode& node, int place) : node_(node), place_(place) {}
 
   [[nodiscard]] check::Sizes sizes() const override {
-    return {.most_pattern_bytes = 1 << 16, .model = "resnet20", .batch_size = 1};
+    return {.most_pattern_bytes = 1 << 16,
+            .model = "resnet20",
+            .batch_size = 1,
+            .sequences = 3,
+            .sequence_length = 8};
   }
 
   check::Survey survey() override {
@@ -231,9 +235,10 @@ std::string subject_of(const check::Row& row) { return row.uuid.empty() ? row.ho
 std::set<std::string> ScriptedCheck::run() {
   on_ranks(static_cast<int>(nodes.size()), [&](cluster::Group& group) {
     ScriptedMachine machine(nodes[group.rank()], group.rank());
-    auto all = check::inspect(group, fmt::format("node{}", group.rank()),
-                              {[&] { check::serve(machine); }, timeout_seconds},
-                              {level, level == check::Level::burn_in ? 0.1 : 0, select_gpus});
+    auto all =
+        check::inspect(group, fmt::format("node{}", group.rank()),
+                       {[&] { check::serve(machine); }, timeout_seconds},
+                       {level, level == check::Level::burn_in ? 0.1 : 0, select_gpus, model});
     if (group.rank() == 0) evidence = std::move(all);
   });
   rows = check::judge(evidence, level, baseline);

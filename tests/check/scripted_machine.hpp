@@ -60,6 +60,7 @@ struct ScriptedCheck {
   check::Level level = check::Level::quick;
   double timeout_seconds = 60;
   std::vector<std::string> select_gpus;
+  std::string model;
   results::Results baseline;
 
   std::vector<check::NodeEvidence> evidence;

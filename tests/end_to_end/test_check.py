@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import time
@@ -58,6 +59,18 @@ def test_a_rate_under_the_baseline_fails_in_every_format(
         scalebench.run(["promtool", "check", "metrics"], stdin=file)
 
 
+def test_a_language_model_is_checked_in_tokens(scalebench: Program) -> None:
+    model = "gpt2:layers=1:width=64:vocab=100"
+    options = ["--model", model.upper(), "--level", "burn-in", "--duration", "1", "-o", "gpt.h5"]
+    rows = by_check(scalebench(*CHECK, *options, "--format", "json").stdout)
+    assert (rows["training-step"]["status"], rows["silent-corruption"]["status"]) == ("pass",) * 2
+    assert "gpt2" in str(rows["training-step"]["message"])
+    assert rows["training-rate"]["unit"] == "tokens/s"
+    assert model in str(rows["training-rate"]["message"])
+    shown = scalebench("show", "gpt.h5").stdout
+    assert re.search(r"fp32 +2 +[\d,.]+ +tokens/s", shown), "its size is the batch, not bytes"
+
+
 def test_a_worker_that_freezes_fails_within_the_timeout(scalebench: Program) -> None:
     options = ["--level", "burn-in", "--duration", "600", "--timeout", "2", "--format", "json"]
     process = scalebench.start(*CHECK, *options)
@@ -82,6 +95,8 @@ def test_with_no_gpu_nothing_is_checked(scalebench: Program) -> None:
     [
         (["--level", "deep"], "quick, standard, burn-in"),
         (["--duration", "60"], "add --level burn-in"),
+        (["--model", "gpt3"], "gpt2"),
+        (["--model", "gpt2:width=64:heads=3"], "heads"),
         (["--format", "csv"], "table, json, prometheus"),
         (["--baseline", "absent.h5"], "absent.h5"),
         (["-o", "no folder/out.h5"], "no folder"),

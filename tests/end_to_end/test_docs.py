@@ -61,7 +61,9 @@ def provide_inputs(scalebench: Program, words: list[str], measured: Path) -> Non
 
 def rehearsal_of(words: list[str]) -> list[str]:
     if "check" in words:
-        return [*words, "--device", "cpu", *(["--duration", "1"] if "--duration" in words else [])]
+        smaller = {"--duration": "1", "--model": "gpt2:layers=1:width=64:vocab=100"}
+        replaced = [f"{option}={value}" for option, value in smaller.items() if option in words]
+        return [*words, "--device", "cpu", *replaced]
     if "probe" in words:
         return [*words, "--device", "cpu"]
     kept = []

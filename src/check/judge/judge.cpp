@@ -53,7 +53,13 @@ std::optional<Outcome> judge_measured(Check check, const Measurements& found,
   if (found.outcomes.contains(check)) {
     outcome = found.outcomes.at(check);
   } else if (found.rates.contains(check)) {
-    outcome = judge_rate(check, found.rates.at(check), gpu, expectations);
+    const results::ProbeCase& measured = found.rates.at(check);
+    outcome = judge_rate(check, measured, gpu, expectations);
+    if (check == Check::training_rate) {
+      outcome->unit = measured.unit;
+      add_sentence(outcome->message, fmt::format("The step is {}, at batch size {}.",
+                                                 measured.variant, measured.size));
+    }
   }
   const bool of_node = definition_of(check).scope == Scope::node;
   if (outcome && outcome->status != Status::pass && (of_node || check == Check::peer_copy)) {

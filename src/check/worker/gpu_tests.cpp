@@ -16,7 +16,6 @@ namespace {
 
 using measure::Sampling;
 
-constexpr const char* kStepModel = "resnet20";
 constexpr int kStepBatchSize = 2;
 
 constexpr double kPatternShare = 0.9;
@@ -64,15 +63,25 @@ void test_rates(Rig& rig) {
   });
 }
 
+// Of the same kind, and small enough for the CPU to follow.
+model::Graph small_network_like(const model::Graph& graph) {
+  constexpr int kTokens = 64;
+  if (sequence_length(graph)) {
+    return model::make_model("gpt2:layers=1:width=128:vocab=1000", std::nullopt, kTokens);
+  }
+  return model::make_model(is_transformer(graph) ? "vit_b_16:layers=1:width=128" : "resnet20");
+}
+
 Outcome compare_step(Rig& rig) {
-  const auto step = load_step(rig, kStepModel, kStepBatchSize);
+  const model::Graph graph = small_network_like(network_of(rig));
+  const auto step = load_step(rig, graph, kStepBatchSize);
   plan::Plan plan = step->plan();
   plan.setup.clear();
   const auto oracle = device::open_cpu_oracle()->load(std::move(plan), nullptr);
   const measure::Findings findings =
       measure::check_operations(*step, *oracle, measure::Coverage::distinct, rig.progress);
   Outcome outcome{Status::pass,
-                  fmt::format("Each kind of operation of {} agrees with the CPU.", kStepModel), 0,
+                  fmt::format("Each kind of operation of {} agrees with the CPU.", graph.name), 0,
                   static_cast<double>(findings.compared), "the CPU oracle"};
   outcome.measured =
       std::max(0.0, outcome.expected - static_cast<double>(findings.failures.size()));
@@ -134,14 +143,18 @@ plan::Precision precision_for(const device::Device& device) {
   return device.info().compute_capability >= kVolta ? plan::Precision::fp16 : plan::Precision::fp32;
 }
 
-std::unique_ptr<device::Executable> load_step(Rig& rig, const std::string& model, int batch_size) {
+model::Graph network_of(const Rig& rig) {
+  return model::make_model(rig.task.model.empty() ? rig.sizes.model : rig.task.model, std::nullopt,
+                           rig.sizes.sequence_length);
+}
+
+std::unique_ptr<device::Executable> load_step(Rig& rig, const model::Graph& graph, int batch_size) {
   const plan::Workload workload{.precision = precision_for(*rig.device),
                                 .kernels = plan::Kernels::portable,
                                 .batch_size = batch_size};
   const plan::Abilities abilities = rig.device->abilities(workload);
   const plan::Choices choices{.format = {.image_channels = abilities.tensor_cores ? 4 : 3}};
-  auto step = rig.device->load(
-      plan::make_plan(model::make_model(model), workload, abilities, choices), nullptr);
+  auto step = rig.device->load(plan::make_plan(graph, workload, abilities, choices), nullptr);
   rig.progress();
   device::settle_loss_scale(*step, rig.progress);
   return step;

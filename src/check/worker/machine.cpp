@@ -69,6 +69,8 @@ class CpuMachine final : public Machine {
             .collective_bytes = std::size_t{512} << 10,
             .model = "resnet20",
             .batch_size = 2,
+            .sequences = 2,
+            .sequence_length = 16,
             .timing_seconds = 0.1};
   }
 

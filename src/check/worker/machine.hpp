@@ -21,8 +21,10 @@ struct Sizes {
   int gemm_order = 4096;
   std::size_t most_pattern_bytes = SIZE_MAX;
   std::size_t collective_bytes = std::size_t{16} << 30;
-  std::string model = "resnet50";
+  std::string model = "resnet50";  // unless the task names one
   int batch_size = 256;
+  int sequences = 32;  // a language model's batch size
+  std::optional<int> sequence_length{};
   double timing_seconds = 3;
 };
 

@@ -8,6 +8,7 @@
 #include "check/worker/line.hpp"
 #include "check/worker/machine.hpp"
 #include "job/telemetry.hpp"
+#include "model/graph.hpp"
 #include "probe/probe_case.hpp"
 
 namespace scalebench::check {
@@ -49,10 +50,13 @@ void test_training(Rig& rig);  // its rate, and then any burn-in
 void test_node_links(Rig& rig, cluster::Group& group);
 void test_network(Rig& rig, cluster::Group& group);
 
+// The network that is timed and burnt in.
+model::Graph network_of(const Rig& rig);
+
 // The step that the tests run: plain cuDNN and untuned, so that its rate tells of the hardware and
 // not of scalebench's kernels. It is in fp16 if the GPU has tensor cores.
 plan::Precision precision_for(const device::Device& device);
-std::unique_ptr<device::Executable> load_step(Rig& rig, const std::string& model, int batch_size);
+std::unique_ptr<device::Executable> load_step(Rig& rig, const model::Graph& graph, int batch_size);
 
 // Whether others compute on a GPU on which this process has `own` contexts.
 bool is_busy(const device::Condition& condition, int own);

@@ -27,10 +27,11 @@ constexpr double kLeastReplayedShare = 0.6;
 
 class Training {
  public:
-  explicit Training(Rig& rig) : rig_(rig) {
-    for (int batch_size = rig.sizes.batch_size; !step_; batch_size /= 2) {
+  explicit Training(Rig& rig) : rig_(rig), graph_(network_of(rig)) {
+    const int largest = sequence_length(graph_) ? rig.sizes.sequences : rig.sizes.batch_size;
+    for (int batch_size = largest; !step_; batch_size /= 2) {
       try {
-        step_ = load_step(rig, rig.sizes.model, batch_size);
+        step_ = load_step(rig, graph_, batch_size);
       } catch (const OutOfMemory&) {
         if (batch_size == 1) throw;
       }
@@ -44,9 +45,9 @@ class Training {
     const std::vector<double> times = train(rig_.sizes.timing_seconds);
     const plan::Workload& workload = step_->plan().workload;
     results::ProbeCase record{
-        .variant = fmt::format("{} {}", rig_.sizes.model, name_of(workload.precision)),
+        .variant = fmt::format("{} {}", graph_.name, name_of(workload.precision)),
         .size = static_cast<double>(workload.batch_size),
-        .unit = std::string(definition_of(Check::training_rate).unit),
+        .unit = unit(),
         .samples_ms = results::block_means(times, std::min(kSamples, times.size()))};
     const auto versions = rig_.device->library_versions();
     if (versions.contains("cudnn")) record.note = "cuDNN " + versions.at("cudnn");
@@ -57,7 +58,7 @@ class Training {
     }
     const results::Estimate time = results::mean_with_interval(record.samples_ms);
     record.milliseconds = time.value;
-    record.rate = results::rate_of(1000.0 * workload.batch_size, time);
+    record.rate = results::rate_of(1000.0 * items_per_step(), time);
     return record;
   }
 
@@ -70,7 +71,7 @@ class Training {
     bool finite = true;
     while (rates.size() < kFewestRounds || std::chrono::steady_clock::now() < end) {
       const auto times = train(std::min(kRoundSeconds, seconds / (2 * kFewestRounds)));
-      rates.push_back(1000.0 * step_->plan().workload.batch_size / results::mean(times));
+      rates.push_back(1000.0 * items_per_step() / results::mean(times));
       finite = finite && loss_is_finite();
       const Replay replay = replay_step(*step_, rig_.progress);
       all.comparisons += replay.comparisons;
@@ -84,6 +85,16 @@ class Training {
   }
 
  private:
+  // Images, or a language model's tokens.
+  [[nodiscard]] int items_per_step() const {
+    return step_->plan().workload.batch_size * sequence_length(graph_).value_or(1);
+  }
+
+  [[nodiscard]] std::string unit() const {
+    return std::string(sequence_length(graph_) ? "tokens/s"
+                                               : definition_of(Check::training_rate).unit);
+  }
+
   std::vector<double> train(double seconds) {
     const double steps = std::clamp(std::ceil(1000 * seconds / step_ms_), 2.0, 1e4);
     std::vector<double> times =
@@ -113,7 +124,7 @@ class Training {
   }
 
   // A hot card may slow down within seconds, so the start is only the first few rounds.
-  static Outcome judge_fading(const std::vector<double>& rates) {
+  [[nodiscard]] Outcome judge_fading(const std::vector<double>& rates) const {
     const auto quarter = static_cast<std::ptrdiff_t>(rates.size() / kFewestRounds);
     const double first =
         results::median({rates.begin(), rates.begin() + std::min<std::ptrdiff_t>(quarter, 5)});
@@ -121,10 +132,14 @@ class Training {
     return {last < kFadingFloor * first ? Status::fail : Status::pass,
             fmt::format("The last quarter of the burn-in ran at {:.0f}% of its start.",
                         100 * last / first),
-            last, first, "the start of the burn-in"};
+            last,
+            first,
+            "the start of the burn-in",
+            unit()};
   }
 
   Rig& rig_;
+  model::Graph graph_;
   std::unique_ptr<device::Executable> step_;
   double step_ms_ = 0;
 };

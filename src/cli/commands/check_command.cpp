@@ -22,6 +22,7 @@
 #include "embedded/build_info.hpp"
 #include "error/error.hpp"
 #include "job/output_file.hpp"
+#include "model/catalogue.hpp"
 #include "results/file.hpp"
 
 namespace scalebench::cli {
@@ -30,6 +31,7 @@ namespace {
 constexpr const char* kCheckExamples = R"(Examples:
   scalebench check                                  all GPUs of this node
   scalebench check --level burn-in --duration 600
+  scalebench check --level standard --model gpt2
   srun --mpi=pmix --ntasks-per-node=1 scalebench check --level standard
   scalebench check --device cpu --format json)";
 
@@ -44,6 +46,7 @@ struct CheckRequest {
   OutputOptions output;
   check::Level level = check::Level::quick;
   std::optional<double> burn_seconds;
+  std::string model;
   std::string baseline;
   CheckFormat format = CheckFormat::table;
   bool worker = false;
@@ -64,6 +67,8 @@ Options check_options(CheckRequest& request) {
        }},
       {"--duration", "SECONDS", fmt::format("How long a burn-in trains ({})", kBurnSeconds),
        [&](auto& text) { request.burn_seconds = to_number(text, 1, kLongestBurnSeconds); }},
+      {"--model", "NAME", "Network to check, time and burn in, such as gpt2 (resnet50)",
+       [&](auto& text) { request.model = model::make_model(to_model(text)).name; }},
       text_option("--baseline", "FILE",
                   "Results of `check -o` or `probe` that give the expected rates",
                   request.baseline),
@@ -141,14 +146,15 @@ ExitCode check_nodes(const CheckRequest& request, cluster::Session& session) {
   std::optional<measure::OutputFile> file;  // these two are on rank 0
   results::Results baseline;
   watchdog.enter({"checking the input", "The file system may be down"});
-  const std::string own_work = fmt::format("{} {} {}", static_cast<int>(request.level),
-                                           device::name_of(request.job.device), embedded::commit());
+  const std::string own_work =
+      fmt::format("{} {} {} {}", static_cast<int>(request.level), request.model,
+                  device::name_of(request.job.device), embedded::commit());
   const bool agreed = world.broadcast(own_work, 0) == own_work;
   cluster::together(world, [&] {
     if (!agreed)
       throw InputError(
-          "the nodes differ in --level, --device or the build; give each the same command and "
-          "program");
+          "the nodes differ in --level, --model, --device or the build; give each the same command "
+          "and program");
     if (world.rank() > 0) return;
     baseline = load_baseline(request.baseline);
     if (!request.output.path.empty()) file.emplace(request.output.path, request.output.overwrite);
@@ -169,9 +175,9 @@ ExitCode check_nodes(const CheckRequest& request, cluster::Session& session) {
       if (world.rank() == 0) print_notices({stage});
     };
     try {
-      evidence = check::inspect(
-          *nodes, cluster::host_name(), supervisor,
-          {request.level, request.burn_seconds.value_or(0), request.job.select_gpus, say});
+      evidence = check::inspect(*nodes, cluster::host_name(), supervisor,
+                                {request.level, request.burn_seconds.value_or(0),
+                                 request.job.select_gpus, request.model, say});
     } catch (const InputError& error) {
       refusal = error.what();
     }

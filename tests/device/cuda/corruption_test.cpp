@@ -54,5 +54,17 @@ TEST_F(GpuCorruption, AReplayLocatesOneFlippedBitAndNothingElse) {
   }
 }
 
+TEST_F(GpuCorruption, ATransformersReplayFindsNothing) {
+  const plan::Workload workload{
+      .precision = plan::Precision::fp16, .kernels = plan::Kernels::portable, .batch_size = 8};
+  for (const char* name : {"gpt2", "vit_b_16"}) {
+    const auto step = gpu->load(
+        plan::make_plan(model::make_model(name), workload, gpu->abilities(workload), {}), nullptr);
+    device::settle_loss_scale(*step, no_progress);
+    EXPECT_GE(check::replayed_share(step->plan()), 0.6) << name;
+    EXPECT_THAT(check::replay_step(*step, no_progress).differences, testing::IsEmpty()) << name;
+  }
+}
+
 }  // namespace
 }  // namespace scalebench::test
