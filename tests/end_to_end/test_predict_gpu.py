@@ -89,6 +89,13 @@ def test_several_cards_and_counts_without_a_file(scalebench: Program) -> None:
     }
 
 
+def test_the_reference_predicts_a_language_model(scalebench: Program) -> None:
+    rows = predicted(scalebench, "reference", "--gpu", "RTX 3090")
+    gpt2 = {row["precision"]: row for row in rows if row["model"] == "gpt2"}
+    assert gpt2["bf16"]["tokens_per_sec"] == pytest.approx(1024 * gpt2["bf16"]["images_per_sec"])
+    assert gpt2["fp8"]["status"] == "unsupported"
+
+
 def test_unknown_cards_are_refused(scalebench: Program) -> None:
     assert "list gpus" in scalebench("predict", "reference", "--gpu", "voodoo", code=2).stderr
     name = write_csv(scalebench, "in.csv", {"gpu": "Unheard-of", "rate": 100})
