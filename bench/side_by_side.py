@@ -151,7 +151,9 @@ def markdown_row(row: dict[str, Any]) -> str:
 
 
 def markdown(rows: list[dict[str, Any]]) -> str:
-    lines = ["| model | precision | batch | kernels | scalebench | PyTorch | ratio | our GiB | its GiB |"]
+    lines = [
+        "| model | precision | batch | kernels | scalebench | PyTorch | ratio | our GiB | its GiB |"
+    ]
     lines += ["|---|---|--:|---|--:|--:|--:|--:|--:|", *map(markdown_row, rows)]
     if done := next((row for row in rows if "ratio" in row), None):
         ours, peer = done["scalebench"], done["pytorch"]
