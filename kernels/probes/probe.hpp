@@ -11,7 +11,7 @@
 // floats are multiples of kReadRun, except in probe_fill and probe_find_wrong.
 namespace scalebench::kernels {
 
-enum class ProbeType : std::uint8_t { f64, f32, f16, bf16 };
+enum class ProbeType : std::uint8_t { f64, f32, f16, bf16, e4m3 };
 
 // values[i] = random_uniform(seed, i)
 void probe_fill(float* values, std::size_t count, int seed, cudaStream_t stream);

@@ -99,7 +99,7 @@ void probe_fma(ProbeType type, int blocks, double* out, cudaStream_t stream) {
   auto* kernel = iterate<float>;
   if (type == ProbeType::f64) kernel = iterate<double>;
   if (type == ProbeType::f16) kernel = iterate<__half2>;
-  if (type == ProbeType::bf16) throw std::logic_error("the FMA probe has no bf16 kernel");
+  if (type > ProbeType::f16) throw std::logic_error("the FMA probe has no kernel of that type");
   kernel<<<blocks, kFmaBlock, 0, stream>>>(out);
 }
 

@@ -1,5 +1,6 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 
 #include "kernels/common/rounding.hpp"
 #include "kernels/probes/probe.hpp"
@@ -27,6 +28,8 @@ void with_type(ProbeType type, const Launch& launch) {
       return launch(__half{});
     case ProbeType::bf16:
       return launch(__nv_bfloat16{});
+    case ProbeType::e4m3:
+      return launch(__nv_fp8_e4m3{});
   }
 }
 
@@ -45,7 +48,7 @@ template <typename Value>
 __global__ void gather(const Value* values, std::size_t stride, int count, double* out) {
   const std::size_t i = thread_index();
   if (i >= count) return;
-  if constexpr (sizeof(Value) == 2) {
+  if constexpr (sizeof(Value) <= 2) {
     out[i] = static_cast<float>(values[i * stride]);
   } else {
     out[i] = values[i * stride];

@@ -34,6 +34,7 @@ double product_tolerance(plan::Precision precision) {
     case plan::Precision::bf16:
       return 3e-2;
     case plan::Precision::fp16_true:
+    case plan::Precision::fp8:  // its sums stay in the tensor cores, with few bits
       return 0.15;
     default:
       return 5e-3;

@@ -15,7 +15,7 @@ namespace {
 
 void probe_gemm(Probing& probing) {
   using enum plan::Precision;
-  for (const plan::Precision precision : {fp64, fp32, tf32, fp16, fp16_true, bf16}) {
+  for (const plan::Precision precision : {fp64, fp32, tf32, fp16, fp16_true, bf16, fp8}) {
     for (const int order : {1024, 4096, 7168}) {
       if (order > probing.limits.matrix_order) continue;
       probing.add(

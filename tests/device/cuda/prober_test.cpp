@@ -48,6 +48,16 @@ TEST_F(GpuProber, EveryKernelPassesItsCheckAndAnUntouchedResultDoesNot) {
   expect_right_only_once_run(prober->peer_transfer(visible_gpus().back().uuid, kBytes));
 }
 
+TEST_F(GpuProber, TheFp8ProductIsRightWhereTheCardHasIt) {
+  if (gpu.compute_capability < 89) {
+    EXPECT_THROW(prober->gemm(plan::Precision::fp8, 1024), Unsupported);
+    return;
+  }
+  for (const int order : {1024, 7168}) {
+    expect_right_only_once_run(prober->gemm(plan::Precision::fp8, order));
+  }
+}
+
 TEST_F(GpuProber, WhatTheCardLacksIsRefusedWithoutHarm) {
   EXPECT_THROW(prober->peer_transfer("GPU-absent", 1024), Unsupported);
   EXPECT_THROW(prober->memory(Traffic::copy, 4 * gpu.memory_bytes), OutOfMemory);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/cuda/probes/trial.hpp"
+#include "device/cuda/providers/cublas_matmul.hpp"
 #include "device/cuda/type_dispatch.hpp"
 #include "error/error.hpp"
 #include "kernels/probes/probe.hpp"
@@ -69,41 +70,35 @@ class ClockedTrial : public StreamTrial {
   Reading total_{};
 };
 
-class GemmTrial final : public ClockedTrial {
+// c = a b, of random square matrices that are stored by columns.
+class GemmTrial : public ClockedTrial {
  public:
   GemmTrial(plan::Precision precision, int order) : precision_(precision), order_(order) {
-    cublasHandle_t handle = nullptr;
-    check_blas(cublasCreate(&handle), "cublasCreate");
-    blas_.reset(handle);
-    check_blas(cublasSetStream(blas_.get(), stream()), "cublasSetStream");
-    check_blas(cublasSetWorkspace(blas_.get(), workspace_.get(), kWorkspaceBytes),
-               "cublasSetWorkspace");
-    kernels::probe_fill_matrix(a_.get(), type_, entries(), kernels::kSeedA, stream());
-    kernels::probe_fill_matrix(b_.get(), type_, entries(), kernels::kSeedB, stream());
-    enqueue(1);
+    kernels::probe_fill_matrix(a_.get(), factor_type_, entries(), kernels::kSeedA, stream());
+    kernels::probe_fill_matrix(b_.get(), factor_type_, entries(), kernels::kSeedB, stream());
   }
 
-  bool correct() override {
+  bool correct() final {
     const Memory gathered = allocate(order_ * sizeof(double));
     const auto line = [&](const Memory& matrix, std::size_t first, std::size_t stride) {
       std::vector<double> values(order_);
-      kernels::probe_gather(matrix.get(), type_, first, stride, order_,
-                            reinterpret_cast<double*>(gathered.get()), stream());
+      kernels::probe_gather(matrix.get(), &matrix == &c_ ? type_ : factor_type_, first, stride,
+                            order_, reinterpret_cast<double*>(gathered.get()), stream());
       copy(values.data(), gathered.get(), values.size() * sizeof(double));
       return values;
     };
     for (std::size_t k = 0; k <= 15; ++k) {
       const std::size_t i = k * (order_ - 1) / 15;
       const std::size_t column = (k * 7 % 16) * (order_ - 1) / 15 * order_;
-      if (!dot_product_is_right(precision_, line(a_, i, order_), line(b_, column, 1),
-                                line(c_, column, 1)[i])) {
+      const std::vector<double> row = is_fp8() ? line(a_, i * order_, 1) : line(a_, i, order_);
+      if (!dot_product_is_right(precision_, row, line(b_, column, 1), line(c_, column, 1)[i])) {
         return false;
       }
     }
     return true;
   }
 
-  TrialFacts facts() override {
+  TrialFacts facts() final {
     const double top = std::max(hertz(), 1e3 * gpu_attribute(cudaDevAttrClockRate));
     return {.work = 2.0 * order_ * static_cast<double>(entries()),
             .clock_share = hertz() / top,
@@ -111,11 +106,36 @@ class GemmTrial final : public ClockedTrial {
             .hertz = hertz()};
   }
 
- private:
+ protected:
   static constexpr std::size_t kWorkspaceBytes = std::size_t{32} << 20;  // as cuBLAS advises
 
+  [[nodiscard]] bool is_fp8() const { return precision_ == plan::Precision::fp8; }
   [[nodiscard]] std::size_t entries() const { return static_cast<std::size_t>(order_) * order_; }
 
+  plan::Precision precision_;
+  int order_;
+  ProbeType type_ = probe_type(storage_type(precision_));
+  ProbeType factor_type_ = is_fp8() ? ProbeType::e4m3 : type_;
+  std::size_t bytes_ = bytes_of(storage_type(precision_), entries());
+  Memory a_ = allocate(is_fp8() ? entries() : bytes_);
+  Memory b_ = allocate(is_fp8() ? entries() : bytes_);
+  Memory c_ = zeros(bytes_);
+  Memory workspace_ = allocate(kWorkspaceBytes);
+};
+
+class PlainGemmTrial final : public GemmTrial {
+ public:
+  PlainGemmTrial(plan::Precision precision, int order) : GemmTrial(precision, order) {
+    cublasHandle_t handle = nullptr;
+    check_blas(cublasCreate(&handle), "cublasCreate");
+    blas_.reset(handle);
+    check_blas(cublasSetStream(blas_.get(), stream()), "cublasSetStream");
+    check_blas(cublasSetWorkspace(blas_.get(), workspace_.get(), kWorkspaceBytes),
+               "cublasSetWorkspace");
+    enqueue(1);
+  }
+
+ private:
   // alpha and beta have the type of the sum.
   template <typename Scalar>
   void multiply(cublasComputeType_t compute, Scalar one) {
@@ -142,15 +162,37 @@ class GemmTrial final : public ClockedTrial {
     }
   }
 
-  plan::Precision precision_;
-  int order_;
-  ProbeType type_ = probe_type(storage_type(precision_));
-  std::size_t bytes_ = bytes_of(storage_type(precision_), entries());
-  Memory a_ = allocate(bytes_);
-  Memory b_ = allocate(bytes_);
-  Memory c_ = zeros(bytes_);
-  Memory workspace_ = allocate(kWorkspaceBytes);
   Owned<cublasHandle_t, cublasDestroy> blas_;
+};
+
+// As in a linear layer's forward pass. Tensor cores cannot transpose fp8, so a is stored by rows.
+class Fp8GemmTrial final : public GemmTrial {
+ public:
+  explicit Fp8GemmTrial(int order) : GemmTrial(plan::Precision::fp8, order) {
+    if (choices_.empty()) throw Unsupported("cuBLAS has no fp8 product of this size");
+    const float one = 1;
+    copy(scale_.get(), &one, sizeof one);
+  }
+
+ private:
+  void enqueue(int repeats) override {
+    const Matmul::Addresses at{.a = b_.get(),
+                               .b = a_.get(),
+                               .y = c_.get(),
+                               .a_scale = scale_.get(),
+                               .b_scale = scale_.get()};
+    for (int i = 0; i < repeats; ++i) {
+      matmul_.run(choices_.front(), at, {context(), {}, workspace_.get()});
+    }
+  }
+
+  Matmul matmul_{{.a = {plan::DataType::e4m3, order_, order_},
+                  .b = transposed({plan::DataType::e4m3, order_, order_}),
+                  .y = {plan::DataType::bf16, order_, order_},
+                  .fast_fp8_sums = true},
+                 precision_};
+  std::vector<Matmul::Choice> choices_ = matmul_.choices(context());
+  Memory scale_ = allocate(sizeof(float));
 };
 
 // Multiply-adds that an SM finishes each clock in fp64, fp32 and fp16, from the table of arithmetic
@@ -206,7 +248,9 @@ std::unique_ptr<Trial> gemm_trial(plan::Precision precision, int order) {
   if ((precision == tf32 || precision == bf16) && compute_capability() < 80) {
     throw Unsupported(fmt::format("{} needs Ampere or newer", name_of(precision)));
   }
-  return std::make_unique<GemmTrial>(precision, order);
+  if (precision != fp8) return std::make_unique<PlainGemmTrial>(precision, order);
+  if (compute_capability() < 89) throw Unsupported("fp8 needs Ada, Hopper or newer");
+  return std::make_unique<Fp8GemmTrial>(order);
 }
 
 std::unique_ptr<Trial> fma_trial(plan::DataType type) {

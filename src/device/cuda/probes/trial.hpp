@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <memory>
 
+#include "device/cuda/launch_context.hpp"
 #include "device/cuda/runtime.hpp"
 #include "device/probe_checks.hpp"
 #include "device/prober.hpp"
@@ -23,7 +24,8 @@ class StreamTrial : public Trial {
   virtual void finish() {}
   virtual void while_waiting() {}
 
-  [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
+  [[nodiscard]] cudaStream_t stream() const { return context_.stream(); }
+  StreamContext& context() { return context_; }
 
   // Zeroed, so that what an earlier trial left cannot pass for a result.
   [[nodiscard]] Memory zeros(std::size_t bytes) const;
@@ -34,7 +36,7 @@ class StreamTrial : public Trial {
   [[nodiscard]] Reader reader_of(const void* floats) const;
 
  private:
-  Stream stream_ = make_stream();
+  StreamContext context_{0, gpu_attribute(cudaDevAttrMultiProcessorCount)};
   Event start_ = make_event();
   Event stop_ = make_event();
 };
