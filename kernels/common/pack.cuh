@@ -105,13 +105,6 @@ __device__ inline float relu(float value) {
 #endif
 }
 
-__device__ inline float warp_sum(float value) {
-  for (int distance = 16; distance > 0; distance /= 2) {
-    value += __shfl_xor_sync(0xffffffffU, value, distance);
-  }
-  return value;
-}
-
 // Divides numbers below 2^31 with one multiplication (Granlund and Montgomery, 1994).
 class Divisor {
  public:

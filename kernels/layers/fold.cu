@@ -1,4 +1,5 @@
 #include "kernels/common/launch.cuh"
+#include "kernels/common/reduce.cuh"
 #include "kernels/layers/fold.hpp"
 #include "kernels/layers/norm_terms.cuh"
 
@@ -131,8 +132,8 @@ __global__ void fold_norm_kernel(FoldNorm a) {
     mean += weight * static_cast<float>(a.input_sums[c] * share);
     variance += weight * a.spread[k * channels + c];
   }
-  mean = warp_sum(mean);
-  variance = relu(warp_sum(variance));
+  mean = warp_reduce(mean, Sum{});
+  variance = relu(warp_reduce(variance, Sum{}));
   const float reciprocal = 1 / sqrtf(variance + a.epsilon);
   const float multiplier = a.scale[k] * reciprocal;
   for (int c = threadIdx.x % 32 * 2; a.scaled && c < channels; c += 64) {
@@ -169,7 +170,7 @@ __global__ void fold_norm_gradient_kernel(FoldNormGradient a) {
   for (int c = threadIdx.x % 32; c < channels; c += 32) {
     s1 += static_cast<float>(weights[k * channels + c]) * centred(c);
   }
-  s1 = warp_sum(s1);
+  s1 = warp_reduce(s1, Sum{});
   const float q = -p * reciprocal * reciprocal * s1;
   if (threadIdx.x % 32 == 0) {
     direct_factor[warp] = p;

@@ -1,5 +1,6 @@
 #include "kernels/common/launch.cuh"
 #include "kernels/common/pack.cuh"
+#include "kernels/common/reduce.cuh"
 #include "kernels/layers/loss.hpp"
 
 // Softmax cross-entropy and its gradient. A block is one warp, and owns one image. It overwrites
@@ -27,7 +28,7 @@ __global__ void softmax_loss_kernel(SoftmaxLoss a) {
   for (int i = threadIdx.x; i < classes; i += 32) {
     total += expf(static_cast<float>(logits[i]) - largest);
   }
-  total = warp_sum(total);
+  total = warp_reduce(total, Sum{});
   for (int i = threadIdx.x; i < classes; i += 32) {
     const float logit = static_cast<float>(logits[i]) - largest;
     dlogits[i] = static_cast<T>(factor * (expf(logit) / total - (i == label ? 1 : 0)));
