@@ -78,7 +78,7 @@ void launch_phases(Arguments a, const Tiling& tiling, const Queue& queue) {
   a.tiles_across = Divisor(divide_up(a.result.c, tile.columns()));
   a.reversed = queue.last_image_first && a.phase_count == 1;
   // The longest blocks go first, so that short ones fill the last gaps.
-  std::sort(a.phases, a.phases + a.phase_count, [](const Phase& one, const Phase& other) {
+  std::stable_sort(a.phases, a.phases + a.phase_count, [](const Phase& one, const Phase& other) {
     return one.windows.columns > other.windows.columns;
   });
   int blocks = 0;
