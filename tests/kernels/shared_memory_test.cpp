@@ -30,10 +30,15 @@ int expect_all_within(Type type, int limit) {
     expect(wgrad_gemm_kernels<Generation>(c));
   };
   for (int side = 1; side <= 600; ++side) {
-    expect_convolutions({{7, 7, 2, 3, 3},
-                         view_of(type, 2, 4, 2 * side),
-                         view_of(type, 64, 4, 7),
-                         view_of(type, 2, 64, side)});
+    const ConvOperands stem{{7, 7, 2, 3, 3},
+                            view_of(type, 2, 4, 2 * side),
+                            view_of(type, 64, 4, 7),
+                            view_of(type, 2, 64, side)};
+    expect_convolutions(stem);
+    MaxPoolGradient pool;
+    pool.window = {3, 3, 2, 1, 1};
+    pool.dy = view_of(type, 2, 64, side / 2);
+    expect(pooled_wgrad_kernels<Generation>(stem, pool));
     for (const int channels : {16, 32, 64, 128}) {
       const View x = view_of(type, 2, channels, side);
       expect_convolutions({{3, 3, 1, 1, 1}, x, view_of(type, channels, channels, 3), x});
@@ -45,6 +50,9 @@ int expect_all_within(Type type, int limit) {
     if (next > 0) fused.next_y = view_of(type, 2, next, 7);
     expect(conv1x1_kernels<Generation>(fused));
   }
+  fused.next_y = {};
+  fused.wgrad_x = view_of(type, 2, 64, 7);
+  expect(conv1x1_kernels<Generation>(fused));
   return count;
 }
 

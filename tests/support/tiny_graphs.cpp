@@ -121,6 +121,8 @@ const std::vector<TinyGraph>& tiny_graphs() {
       make_tiny("padded_stem", 1, 61, 38, [](Builder& net) { pooled_stem(net, same(3, 2)); }),
       make_tiny("unpadded_stem", 2, 47, 42, [](Builder& net) { pooled_stem(net, valid(3, 2)); }),
       make_tiny("stem_of_even_size", 2, 34, 46, [](Builder& net) { pooled_stem(net, same(3, 2)); }),
+      make_tiny("stem_of_even_output", 2, 20, 28,
+                [](Builder& net) { pooled_stem(net, same(3, 2)); }),
       make_tiny("slim_basic", 2, 21, 19, [](Builder& net) { basic_blocks(net, 16); }),
       make_tiny("even_basic", 2, 70, 80, [](Builder& net) { basic_blocks(net, 32); }),
       make_tiny("wide_basic", 3, 45, 70, [](Builder& net) { basic_blocks(net, 32); }),

@@ -1,7 +1,7 @@
 // The fused 1x1 convolutions of warp_mma/conv1x1.cuh, and their tilings, for Ampere.
 
 #include "kernels/conv/ampere/mma_sync.cuh"
-#include "kernels/conv/warp_mma/conv1x1.cuh"
+#include "kernels/conv/warp_mma/conv1x1_wgrad.cuh"
 
 namespace scalebench::kernels::warp_mma {
 
@@ -17,8 +17,12 @@ std::vector<Conv1x1Kernel> conv1x1_kernels<Ampere>(const FusedConv1x1& shapes) {
     using Small = Tiling<64, 64, 32, 32, 128, 4, 3>;
     using Low = Tiling<64, 128, 64, 32, 128, 2, kF32 ? 3 : 4>;
     using LowNext = Tiling<64, 64, 32, 32, 128, 3, 4>;
+    using Flat = Tiling<64, 128, 32, 32, 128, 2, 2>;
+    using Tall = Tiling<128, 64, 32, 32, 128, 2, 2>;
+    using Little = Tiling<64, 64, 32, 32, 128, 2, 3>;
     kernels = list_conv1x1_kernels<Ampere, T, Wide, Narrow, Small, BackToBack<Low, LowNext>,
-                                   BackToBack<Low, Low>>(shapes);
+                                   BackToBack<Low, Low>, WithWgrad<Flat, 64>, WithWgrad<Tall, 64>,
+                                   WithWgrad<Little, 64>, WithWgrad<Little, 128>>(shapes);
   });
   return kernels;
 }

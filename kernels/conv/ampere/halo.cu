@@ -1,13 +1,15 @@
-// The small-channel convolutions of warp_mma/halo_forward.cuh and halo_wgrad.cuh, for Ampere.
+// The small-channel convolutions of warp_mma/halo_*.cuh, for Ampere.
 
 #include "kernels/conv/ampere/mma_sync.cuh"
 #include "kernels/conv/warp_mma/halo_forward.cuh"
-#include "kernels/conv/warp_mma/halo_wgrad.cuh"
+#include "kernels/conv/warp_mma/halo_pooled_wgrad.cuh"
 
 namespace scalebench::kernels::warp_mma {
 
 template std::vector<EpilogueKernel> halo_forward_kernels<Ampere>(const ConvOperands&);
 template std::vector<EpilogueKernel> halo_dgrad_kernels<Ampere>(const ConvOperands&);
 template std::vector<WgradKernel> halo_wgrad_kernels<Ampere>(const ConvOperands&);
+template std::vector<PooledWgradKernel> pooled_wgrad_kernels<Ampere>(const ConvOperands&,
+                                                                     const MaxPoolGradient&);
 
 }  // namespace scalebench::kernels::warp_mma

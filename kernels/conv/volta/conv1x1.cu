@@ -1,7 +1,7 @@
 // The fused 1x1 convolutions of warp_mma/conv1x1.cuh, and their tilings, for Volta.
 
 #include "kernels/conv/volta/wmma.cuh"
-#include "kernels/conv/warp_mma/conv1x1.cuh"
+#include "kernels/conv/warp_mma/conv1x1_wgrad.cuh"
 
 namespace scalebench::kernels::warp_mma {
 
@@ -12,8 +12,12 @@ std::vector<Conv1x1Kernel> conv1x1_kernels<Volta>(const FusedConv1x1& shapes) {
   using Narrow = Tiling<128, 64, 64, 32, 128, 1, 3>;
   using Small = Tiling<64, 64, 32, 32, 128, 2, 4>;
   using Low = Tiling<64, 128, 64, 32, 128, 1, 3>;
+  using Flat = Tiling<64, 128, 32, 32, 128, 1, 2>;
+  using Tall = Tiling<128, 64, 32, 32, 128, 1, 2>;
+  using Little = Tiling<64, 64, 32, 32, 128, 1, 3>;
   return list_conv1x1_kernels<Volta, __half, Wide, Narrow, Small, BackToBack<Low, Small>,
-                              BackToBack<Low, Low>>(shapes);
+                              BackToBack<Low, Low>, WithWgrad<Flat, 64>, WithWgrad<Tall, 64>,
+                              WithWgrad<Little, 64>>(shapes);
 }
 
 }  // namespace scalebench::kernels::warp_mma

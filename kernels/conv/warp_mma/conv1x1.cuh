@@ -62,10 +62,10 @@ struct Conv1x1Arguments {
   bool backwards;
 };
 
-template <class Generation, class T, class S>
+template <class Generation, class T, class S, EpilogueKind Kind = EpilogueKind::any>
 struct Conv1x1 {
   using Layout = typename Generation::template Rows<S::kDepthBytes>;
-  using Finisher = WarpEpilogue<Generation, T, S::kWarpRows, S::kWarpColumns, EpilogueKind::any>;
+  using Finisher = WarpEpilogue<Generation, T, S::kWarpRows, S::kWarpColumns, Kind>;
   static constexpr int kRowsAtOnce = S::kThreads / Layout::kPieces;
   static constexpr int kInputPieces = S::kRows / kRowsAtOnce;
   static constexpr int kWeightPieces = S::kColumns / kRowsAtOnce;
@@ -135,34 +135,55 @@ struct Conv1x1 {
     }
   }
 
-  __device__ static void run(const Conv1x1Arguments& a, int row, int column, char* shared) {
-    const int top = (a.backwards ? a.tiles_down - 1 - row : row) * S::kRows;
-    const int left = column * S::kColumns;
-    const int warp_top = warp_id() / S::kWarpsAcross * S::kWarpRows;
-    const int warp_left = warp_id() % S::kWarpsAcross * S::kWarpColumns;
-    const int extra_steps = a.extra.row_bytes / S::kDepthBytes;
-    const int steps = extra_steps + a.main.row_bytes / S::kDepthBytes;
-    const auto load_step = [&](int step, auto copy) { load(a, top, left, step, copy); };
+  __device__ static int top_of(const Conv1x1Arguments& a, int row) {
+    return (a.backwards ? a.tiles_down - 1 - row : row) * S::kRows;
+  }
+  __device__ static int warp_top() { return warp_id() / S::kWarpsAcross * S::kWarpRows; }
+  __device__ static int warp_left() { return warp_id() % S::kWarpsAcross * S::kWarpColumns; }
+  __device__ static int steps(const Conv1x1Arguments& a) {
+    return (a.extra.row_bytes + a.main.row_bytes) / S::kDepthBytes;
+  }
 
-    Pipeline pipeline(shared, steps, load_step);
+  // Starts a tile's first copies.
+  __device__ static Pipeline start(const Conv1x1Arguments& a, int top, int left, char* shared) {
+    return Pipeline(shared, steps(a), [&](int step, auto copy) { load(a, top, left, step, copy); });
+  }
+
+  __device__ static void multiply(const Conv1x1Arguments& a, int top, int left, char* shared,
+                                  Pipeline& started, typename Finisher::Tile& product) {
+    const int extra_steps = a.extra.row_bytes / S::kDepthBytes;
+    const auto load_step = [&](int step, auto copy) { load(a, top, left, step, copy); };
+    started.run(shared, steps(a), load_step, [&](int step, const char* stage) {
+      product.template multiply_add<Layout, Layout>(
+          stage + warp_top() * Layout::kPitch, stage + (S::kRows + warp_left()) * Layout::kPitch);
+      if (step + 1 == extra_steps) product.for_values([&](float& v) { v *= a.extra_factor; });
+    });
+  }
+
+  template <class Keep = KeepNothing>
+  __device__ static void finish(const Conv1x1Arguments& a, int top, int left, char* shared,
+                                const typename Finisher::Tile& product, Finisher& finisher,
+                                Keep keep = {}) {
+    const auto pixel_of = [&](int own) {
+      return top + warp_top() + own < a.pixels ? top + warp_top() + own : kNoPixel;
+    };
+    finisher.finish(product, a.epilogue, a.y, left + warp_left(), shared,
+                    top + S::kRows <= a.pixels, pixel_of, a.addend_pixels, keep);
+  }
+
+  __device__ static void run(const Conv1x1Arguments& a, int row, int column, char* shared) {
+    const int top = top_of(a, row);
+    const int left = column * S::kColumns;
+    Pipeline pipeline = start(a, top, left, shared);
     if constexpr (!Generation::kAsyncCopies) {
       prefetch_input(a, a.extra, top, column);
       prefetch_input(a, a.main, top, column);
     }
     prefetch_epilogue(a, top, left);
     typename Finisher::Tile product;
-    pipeline.run(shared, steps, load_step, [&](int step, const char* stage) {
-      product.template multiply_add<Layout, Layout>(
-          stage + warp_top * Layout::kPitch, stage + (S::kRows + warp_left) * Layout::kPitch);
-      if (step + 1 == extra_steps) product.for_values([&](float& v) { v *= a.extra_factor; });
-    });
-
-    const auto pixel_of = [&](int own) {
-      return top + warp_top + own < a.pixels ? top + warp_top + own : kNoPixel;
-    };
+    multiply(a, top, left, shared, pipeline, product);
     Finisher finisher;
-    finisher.finish(product, a.epilogue, a.y, left + warp_left, shared, top + S::kRows <= a.pixels,
-                    pixel_of, a.addend_pixels);
+    finish(a, top, left, shared, product, finisher);
     finisher.template add_sums<S::kWarps, S::kWarpsAcross>(a.epilogue, shared, left, a.y.c);
   }
 };
@@ -240,7 +261,7 @@ struct BackToBack {};
 
 template <class Generation, class T, class S>
 void add_kernel(std::vector<Conv1x1Kernel>& kernels, const FusedConv1x1& c, S /*tiling*/) {
-  if (c.next_y || c.y.c % S::kColumns != 0) return;
+  if (c.next_y || c.wgrad_x || c.y.c % S::kColumns != 0) return;
   kernels.push_back({"gemm", S::kRows, S::kColumns, Conv1x1<Generation, T, S>::kSharedBytes,
                      run_conv1x1<Generation, T, S>});
 }
@@ -263,7 +284,7 @@ std::vector<Conv1x1Kernel> list_conv1x1_kernels(const FusedConv1x1& c) {
     return view.channels_last && view.c == view.stored_channels && view.c % kChannelMultiple == 0;
   };
   std::vector<Conv1x1Kernel> kernels;
-  if (c.wgrad_x || !is_matrix(c.x) || !is_matrix(c.extra_x) || !is_matrix(c.y)) {
+  if (!is_matrix(c.x) || !is_matrix(c.extra_x) || !is_matrix(c.y) || !is_matrix(c.wgrad_x)) {
     return kernels;
   }
   (add_kernel<Generation, T>(kernels, c, Tilings{}), ...);

@@ -80,7 +80,23 @@ struct HaloWgrad {
     }
   }
 
-  __device__ static void run(const HaloWgradArguments<S>& a, char* shared) {
+  // Where dy comes from, for the filters from `filter` on.
+  struct StoredDy {
+    __device__ void copy(char* to, int position) const {
+      a.positions.template copy<Generation, T, Dy, kThreads, false, 4>(to, a.c.y, position, kDyRows,
+                                                                       filter);
+    }
+    __device__ void prefetch(int start) const {
+      a.positions.template prefetch<T, kThreads, false>(a.c.y, start, filter);
+    }
+
+    const HaloWgradArguments<S>& a;
+    int filter;
+  };
+
+  // dy_of(filter, leads) gives a StoredDy, or its like. One block for each filter `leads`.
+  template <class DyOf>
+  __device__ static void run(const HaloWgradArguments<S>& a, char* shared, DyOf dy_of) {
     const Positions<S>& positions = a.positions;
     const int team = a.parts.divide(blockIdx.x);
     const int teams = a.parts.divide(gridDim.x);
@@ -88,17 +104,17 @@ struct HaloWgrad {
     const int filter = a.across.divide(part) * S::kFilters;
     const int channel = (part - a.across.divide(part) * a.across.value) * S::kChannels;
     const unsigned owner = warp_id() % kOwners;
+    griddep_wait();
+    const auto gradient = dy_of(filter, team == 0 && channel == 0);
     const auto copy_tile = [&](int tile, char* to) {
       const int start = positions.start_of(tile);
-      positions.template copy<Generation, T, Dy, kThreads, false, 4>(
-          to, a.c.y, start + positions.first() - (S::kSide - 1), kDyRows, filter);
       positions.template copy<Generation, T, X, kThreads, S::kStem, 4>(to + kDyBytes, a.c.x, start,
                                                                        a.x_rows, channel);
+      gradient.copy(to, start + positions.first() - (S::kSide - 1));
     };
     const bool overlapped = Generation::kAsyncCopies && a.second_buffer > 0;
     int buffer = 0;
     Tile product;
-    griddep_wait();
 #pragma unroll 1
     for (int tile = team; tile < positions.tiles; tile += teams) {
       if (!overlapped || tile == team) {
@@ -113,7 +129,7 @@ struct HaloWgrad {
       if (overlapped && tile + teams < positions.tiles) copy_tile(tile + teams, shared + buffer);
       if (const int ahead = tile + (overlapped ? 2 : 1) * teams; ahead < positions.tiles) {
         const int start = positions.start_of(ahead);
-        positions.template prefetch<T, kThreads, false>(a.c.y, start, filter);
+        gradient.prefetch(start);
         positions.template prefetch<T, kThreads, S::kStem>(a.c.x, start, channel);
       }
 #pragma unroll(Generation::kAsyncCopies ? 2 : 1)
@@ -140,13 +156,15 @@ __global__ void __launch_bounds__(HaloWgrad<Generation, T, S>::kThreads,
                                                             2))
     halo_wgrad_kernel(const __grid_constant__ HaloWgradArguments<S> a) {
   extern __shared__ __align__(128) char shared[];
-  HaloWgrad<Generation, T, S>::run(a, shared);
+  using Halo = HaloWgrad<Generation, T, S>;
+  Halo::run(a, shared,
+            [&](int filter, bool /*leads*/) { return typename Halo::StoredDy{a, filter}; });
 }
 
-template <class Generation, class T, class S>
-void run_halo_wgrad(const ConvOperands& c, const Queue& queue) {
+template <class Generation, class T, class S, class Function, class... More>
+void launch_halo_wgrad(Function kernel, const ConvOperands& c, const Queue& queue,
+                       const More&... more) {
   using Halo = HaloWgrad<Generation, T, S>;
-  auto* kernel = halo_wgrad_kernel<Generation, T, S>;
   const int across = divide_up(c.x.c, S::kChannels);
   const int parts = c.y.c / S::kFilters * across;
   const int bytes = Halo::shared_bytes(c.y);
@@ -159,7 +177,12 @@ void run_halo_wgrad(const ConvOperands& c, const Queue& queue) {
                                 second_buffer};
   const int teams = std::clamp(resident_blocks(kernel, Halo::kThreads, bytes, queue) / parts, 1,
                                a.positions.tiles);
-  launch(kernel, {teams * parts, Halo::kThreads, bytes}, queue, a);
+  launch(kernel, {teams * parts, Halo::kThreads, bytes}, queue, a, more...);
+}
+
+template <class Generation, class T, class S>
+void run_halo_wgrad(const ConvOperands& c, const Queue& queue) {
+  launch_halo_wgrad<Generation, T, S>(halo_wgrad_kernel<Generation, T, S>, c, queue);
 }
 
 template <class Generation>

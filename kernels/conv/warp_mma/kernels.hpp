@@ -28,6 +28,7 @@ struct Kernel {
 using Conv1x1Kernel = Kernel<FusedConv1x1>;
 using EpilogueKernel = Kernel<ConvOperands, Epilogue>;
 using WgradKernel = Kernel<ConvOperands>;
+using PooledWgradKernel = Kernel<ConvOperands, MaxPoolGradient>;
 
 template <class Generation>
 std::vector<Conv1x1Kernel> conv1x1_kernels(const FusedConv1x1& shapes);
@@ -53,5 +54,10 @@ std::vector<EpilogueKernel> halo_dgrad_kernels(const ConvOperands& shapes);
 
 template <class Generation>
 std::vector<WgradKernel> halo_wgrad_kernels(const ConvOperands& shapes);
+
+// Here y is the input of the pool's batch norm, which has dy's shape.
+template <class Generation>
+std::vector<PooledWgradKernel> pooled_wgrad_kernels(const ConvOperands& shapes,
+                                                    const MaxPoolGradient& pool);
 
 }  // namespace scalebench::kernels::warp_mma

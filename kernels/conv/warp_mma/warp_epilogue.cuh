@@ -131,6 +131,11 @@ struct DenseAddend {
   __device__ int operator()(int pixel) const { return pixel; }
 };
 
+struct KeepNothing {
+  template <int V>
+  __device__ void operator()(int /*row*/, int /*column*/, const float (& /*run*/)[V]) const {}
+};
+
 // Keeps the sums of all the tiles that it finishes.
 template <class Generation, class T, int Rows, int Columns, EpilogueKind Kind>
 class WarpEpilogue {
@@ -138,11 +143,12 @@ class WarpEpilogue {
   static constexpr int V = Columns == kFragment ? 4 : 8;
   using Tile = WarpTile<Generation, T, Rows, Columns>;
 
-  // pixel_of(row) is a pixel of y, or kNoPixel. All lanes call it together.
-  template <class PixelOf, class AddendPixelOf = DenseAddend>
+  // pixel_of(row) is a pixel of y, or kNoPixel. All lanes call it together. keep(row, column, run)
+  // sees each finished run, which is zero where there is no pixel.
+  template <class PixelOf, class AddendPixelOf = DenseAddend, class Keep = KeepNothing>
   __device__ void finish(const Tile& tile, const Epilogue& e, const View& y, int first_channel,
                          char* shared, bool whole, PixelOf pixel_of,
-                         const AddendPixelOf& addend_pixel_of = {}) {
+                         const AddendPixelOf& addend_pixel_of = {}, Keep keep = {}) {
     using Batch = RunBatch<T, V, Kind>;
     auto* staging = reinterpret_cast<float*>(shared + warp_id() * Generation::kStagingBytes);
 #pragma unroll
@@ -160,6 +166,10 @@ class WarpEpilogue {
           Tile::Mma::template runs<V>(tile.sums[(first + i) / 2] + run * V / 4, staging, v + i);
         }
         batch.finish(v, y.as<T>(), sums_[run]);
+#pragma unroll
+        for (int i = 0; i < Batch::kRows; ++i) {
+          keep((first + i) * 8 + lane_id() / 4, (4 * run + lane_id() % 4) * V, v[i]);
+        }
       }
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/conv/warp_mma/layouts.cuh"
+#include "kernels/ptx/memory.cuh"
 
 // A warp's part of a product, in fp32 accumulators.
 namespace scalebench::kernels::warp_mma {
@@ -13,6 +14,10 @@ struct WarpTile {
 
   // A fragment is two pieces deep, or this many rows if it is transposed.
   static constexpr int kDepth = 2 * kPieceValues<T>;
+
+  // A warp's room in shared memory for add_to.
+  static constexpr int kAddingPitch = Columns + 8;
+  static constexpr int kAddingBytes = kFragment * kAddingPitch * sizeof(float);
 
   __device__ WarpTile() {
     for_values([](float& value) { value = 0; });
@@ -71,6 +76,29 @@ struct WarpTile {
       load_a(a, i);
 #pragma unroll
       for (int j = 0; j < kAcross; ++j) Mma::multiply_add(sums[i][j], a, b[j]);
+    }
+  }
+
+  // Adds a product of transposed factors to a row-major matrix, with atomics.
+  __device__ void add_to(float* matrix, int rows, int columns, int top, int left,
+                         char* shared) const {
+    constexpr int kLanesPerRow = Columns / 4;
+    auto* staging = reinterpret_cast<float*>(shared + warp_id() * kAddingBytes);
+    const int column = lane_id() % kLanesPerRow * 4;
+#pragma unroll
+    for (int i = 0; i < kDown; ++i) {
+      __syncwarp();
+#pragma unroll
+      for (int j = 0; j < kAcross; ++j) {
+        Mma::store(sums[i][j], staging + j * kFragment, kAddingPitch);
+      }
+      __syncwarp();
+      for (int own = lane_id() / kLanesPerRow; own < kFragment; own += 32 / kLanesPerRow) {
+        const int row = top + i * kFragment + own;
+        if (row >= rows || left + column >= columns) break;
+        ptx::red_add<4>(matrix + row * columns + left + column,
+                        load<4>(staging + own * kAddingPitch + column).values);
+      }
     }
   }
 

@@ -4,7 +4,6 @@
 
 #include "kernels/conv/warp_mma/kernels.hpp"
 #include "kernels/conv/warp_mma/warp_tile.cuh"
-#include "kernels/ptx/memory.cuh"
 
 // The wgrad of any window as an implicit GEMM: dw += dy^T . x, where a row of x is gathered from
 // the pixels under one window. It adds to the f32 dw with atomics.
@@ -31,7 +30,6 @@ struct WgradGemm {
   static constexpr int kRightPieces = kPixels * Right::kPieces / S::kThreads;
   static constexpr int kStageBytes = kPixels * (Left::kPitch + Right::kPitch);
   static constexpr int kSharedBytes = S::kStages * kStageBytes;
-  static constexpr int kStagingPitch = S::kWarpColumns + 8;
   using Pipeline =
       typename Generation::template Pipeline<S::kStages, kStageBytes, kLeftPieces + kRightPieces>;
 
@@ -39,7 +37,7 @@ struct WgradGemm {
   static constexpr int kThreadsPerPixel = S::kThreads / kPixels;
 
   static_assert(kSharedBytes <= Generation::kSharedBytes);
-  static_assert(kSharedBytes >= S::kWarps * kFragment * kStagingPitch * sizeof(float));
+  static_assert(kSharedBytes >= S::kWarps * Tile::kAddingBytes);
   static_assert(Left::kPieces % kThreadsPerPixel == 0 && Right::kPieces % kThreadsPerPixel == 0);
 
   // Where one of this thread's pieces of x lies in the window.
@@ -47,28 +45,6 @@ struct WgradGemm {
     int offset;  // in values, from the window's corner
     short row, column;
   };
-
-  __device__ static void add_to_dw(const Tile& tile, const WgradArguments& a, int top, int left,
-                                   char* shared) {
-    constexpr int kLanesPerRow = S::kWarpColumns / 4;
-    float* staging = reinterpret_cast<float*>(shared) + warp_id() * kFragment * kStagingPitch;
-    const int column = lane_id() % kLanesPerRow * 4;
-#pragma unroll
-    for (int i = 0; i < Tile::kDown; ++i) {
-      __syncwarp();
-#pragma unroll
-      for (int j = 0; j < Tile::kAcross; ++j) {
-        Tile::Mma::store(tile.sums[i][j], staging + j * kFragment, kStagingPitch);
-      }
-      __syncwarp();
-      for (int row = lane_id() / kLanesPerRow; row < kFragment; row += 32 / kLanesPerRow) {
-        const int filter = top + i * kFragment + row;
-        if (filter >= a.c.y.c || left + column >= a.columns) break;
-        ptx::red_add<4>(a.c.weights.as<float>() + filter * a.columns + left + column,
-                        load<4>(staging + row * kStagingPitch + column).values);
-      }
-    }
-  }
 
   __device__ static void run(const WgradArguments& a, char* shared) {
     const View& x = a.c.x;
@@ -130,7 +106,8 @@ struct WgradGemm {
           product.template multiply_add_transposed<Left, Right, kPixels>(
               stage + warp_top * sizeof(T), stage + kPixels * Left::kPitch + warp_left * sizeof(T));
         });
-    add_to_dw(product, a, top + warp_top, left + warp_left, shared);
+    product.add_to(a.c.weights.as<float>(), dy.c, a.columns, top + warp_top, left + warp_left,
+                   shared);
   }
 };
 

@@ -49,14 +49,16 @@ std::vector<Case> all_cases() {
     for (const plan::Workload& workload : own_workloads()) cases.push_back({tiny, workload});
   }
   // With these batches a block takes several tiles, and its pipeline goes round.
-  for (const auto& [name, batch_size] :
-       {std::pair{"bottleneck_odd", 2401}, {"wide_basic", 31}, {"stem_of_even_size", 201}}) {
+  for (const auto& [name, batch_size] : {std::pair{"bottleneck_odd", 2401},
+                                         {"wide_basic", 31},
+                                         {"stem_of_even_size", 201},
+                                         {"stem_of_even_output", 501},
+                                         {"wide_bottleneck", 421}}) {
     for (const Kernels kernels : {Kernels::volta, Kernels::ampere, Kernels::hopper}) {
       cases.push_back({{tiny_graph(name).graph, batch_size}, {Precision::fp16, kernels}});
     }
   }
   cases.push_back({{tiny_graph("bottleneck_odd").graph, 2401}, {Precision::tf32, Kernels::hopper}});
-  cases.push_back({{tiny_graph("wide_bottleneck").graph, 421}, {Precision::fp16, Kernels::hopper}});
   for (const char* name : {"basic_odd", "wide_bottleneck", "biases"}) {
     for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::fp16,
                                       Precision::bf16, Precision::fp16_no_tc}) {
@@ -115,7 +117,8 @@ std::vector<Case> sanitizer_cases() {
   std::vector<Case> cases;
   for (const plan::Workload& workload : own_workloads()) {
     if (workload.precision == Precision::bf16) continue;  // it has the addresses of fp16
-    for (const char* name : {"bottleneck", "slim_basic", "stem_of_even_size"}) {
+    for (const char* name :
+         {"bottleneck", "slim_basic", "stem_of_even_size", "stem_of_even_output"}) {
       cases.push_back({tiny_graph(name), workload});
     }
   }

@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include "device/cuda/enqueue.hpp"
 #include "device/cuda/providers/own_kernels.hpp"
 #include "kernels/conv/warp_mma/kernels.hpp"
+#include "kernels/layers/update.hpp"
 
 namespace scalebench::device::cuda {
 namespace {
@@ -13,7 +15,9 @@ using Result = Convolution::Result;
 
 [[maybe_unused]] void run(const Conv1x1Kernel& kernel, const plan::Action& action,
                           const LaunchContext& context) {
-  kernel.run(arguments_of(std::get<plan::FusedConv1x1>(action), context), context.queue());
+  const auto& a = std::get<plan::FusedConv1x1>(action);
+  if (a.wgrad) kernels::fill(context.view(a.wgrad), 0, context.queue());
+  kernel.run(arguments_of(a, context), context.queue());
 }
 
 [[maybe_unused]] void run(const EpilogueKernel& kernel, const plan::Action& action,
@@ -29,6 +33,19 @@ using Result = Convolution::Result;
   sum_into(c.weights, context, [&](const kernels::View& sums) {
     operands.weights = sums;
     kernel.run(operands, context.queue());
+  });
+}
+
+[[maybe_unused]] kernels::ConvOperands stem_of(const plan::PooledWgrad& a, const kernels::View& dw,
+                                               const LaunchContext& context) {
+  return {window_of(a.window), context.view(a.x), dw, context.view(a.pool.norm.x)};
+}
+
+[[maybe_unused]] void run(const PooledWgradKernel& kernel, const plan::Action& action,
+                          const LaunchContext& context) {
+  const auto& a = std::get<plan::PooledWgrad>(action);
+  sum_into(a.dw, context, [&](const kernels::View& sums) {
+    kernel.run(stem_of(a, sums, context), arguments_of(a.pool, context), context.queue());
   });
 }
 
@@ -51,6 +68,11 @@ std::vector<Method> methods_of(const Request& request, const char* instruction) 
   };
   if (const auto* fused = std::get_if<plan::FusedConv1x1>(&request.action)) {
     add(conv1x1_kernels<Generation>(arguments_of(*fused, shapes)));
+  }
+  if (const auto* pooled = std::get_if<plan::PooledWgrad>(&request.action)) {
+    add(pooled_wgrad_kernels<Generation>(stem_of(*pooled, shapes.view(pooled->dw), shapes),
+                                         arguments_of(pooled->pool, shapes)),
+        pooled->dw);
   }
   if (!Convolution::is(request.action)) return methods;
   const Convolution c(request.action);

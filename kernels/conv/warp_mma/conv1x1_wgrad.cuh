@@ -1,0 +1,133 @@
+#pragma once
+
+#include "kernels/conv/warp_mma/conv1x1.cuh"
+
+// A 1x1 dgrad with a wgrad GEMM after it: wgrad += y^T . wgrad_x. It overwrites y, and adds to the
+// sums and the wgrad with atomics. y is a block's widest gradient, and so is not read back.
+//
+// It is a persistent kernel. A block owns one column of tiles (conv1x1.cuh), in every n-th row, and
+// keeps its part of the wgrad in registers. The epilogue leaves each tile in shared memory too.
+namespace scalebench::kernels::warp_mma {
+
+// Width is wgrad_x's number of channels.
+template <class Generation, class T, class S, int Width>
+struct Conv1x1Wgrad {
+  using First = Conv1x1<Generation, T, S, EpilogueKind::dgrad>;
+  using Left = typename Generation::template TransposedRows<T, S::kColumns>;
+  using Right = typename Generation::template TransposedRows<T, Width>;
+  static constexpr int kWarpRows = 2 * kFragment;
+  static constexpr int kWarpsAcross = S::kWarps * kWarpRows / S::kColumns;
+  static constexpr int kWarpColumns = Width / kWarpsAcross;
+  using Tile = WarpTile<Generation, T, kWarpRows, kWarpColumns>;
+  static constexpr int kRowsAtOnce = S::kThreads / Right::kPieces;
+  static constexpr int kPieces = S::kRows / kRowsAtOnce;
+  static constexpr int kSharedBytes =
+      First::kSharedBytes + S::kRows * (Left::kPitch + Right::kPitch);
+
+  static_assert(kSharedBytes <= Generation::kSharedBytes);
+  static_assert(kSharedBytes >= S::kWarps * Tile::kAddingBytes);
+
+  __device__ static void run(const Conv1x1Arguments& a, const T* wgrad_x, float* wgrad,
+                             char* shared) {
+    char* y_tile = shared + First::kSharedBytes;
+    char* x_tile = y_tile + S::kRows * Left::kPitch;
+    const int team = a.across.divide(blockIdx.x);
+    const int teams = a.across.divide(gridDim.x);
+    const int column = blockIdx.x - team * a.across.value;
+    const int left = column * S::kColumns;
+    const int warp_top = warp_id() / kWarpsAcross * kWarpRows;
+    const int warp_left = warp_id() % kWarpsAcross * kWarpColumns;
+    const auto prefetch = [&](int top) {
+      const Factors second{reinterpret_cast<const char*>(wgrad_x), nullptr, Width * sizeof(T)};
+      First::prefetch_input(a, a.main, top, column);
+      First::prefetch_input(a, second, top, column);
+      First::prefetch_epilogue(a, top, left);
+    };
+    const auto keep = [&](int row, int channel, const auto& run) {
+      const int piece = (First::warp_left() + channel) / kPieceValues<T>;
+      store(reinterpret_cast<T*>(y_tile + Left::offset(First::warp_top() + row, piece)), run);
+    };
+
+    Tile sums;
+    typename First::Finisher finisher;
+    auto pipeline = First::start(a, First::top_of(a, team), left, shared);
+#pragma unroll 1
+    for (int row = team; row < a.tiles_down; row += teams) {
+      const int top = First::top_of(a, row);
+      const bool more = row + teams < a.tiles_down;
+      if (more) prefetch(First::top_of(a, row + teams));
+      typename First::Finisher::Tile product;
+      First::multiply(a, top, left, shared, pipeline, product);
+
+      const auto for_pieces = [&](auto copy) {
+        const unsigned piece = threadIdx.x % Right::kPieces;
+#pragma unroll
+        for (int i = 0; i < kPieces; ++i) {
+          const int own = i * kRowsAtOnce + threadIdx.x / Right::kPieces;
+          const bool inside = top + own < a.pixels;
+          copy(i, Right::offset(own, piece),
+               wgrad_x + (inside ? top + own : 0) * Width + piece * kPieceValues<T>, inside);
+        }
+      };
+      typename Generation::template Copies<kPieces> copies;
+      copies.begin(x_tile, for_pieces);
+      First::finish(a, top, left, shared, product, finisher, keep);
+      copies.end(x_tile, for_pieces);
+      Generation::await_copies();
+
+      // With no further tile this repeats the last, so that the old copies need no registers.
+      pipeline = First::start(a, more ? First::top_of(a, row + teams) : top, left, shared);
+      __syncthreads();
+      sums.template multiply_add_transposed<Left, Right, S::kRows>(y_tile + warp_top * sizeof(T),
+                                                                   x_tile + warp_left * sizeof(T));
+    }
+    Generation::await_copies();
+    finisher.template add_sums<S::kWarps, S::kWarpsAcross>(a.epilogue, shared, left, a.y.c);
+    __syncthreads();
+    sums.add_to(wgrad, a.y.c, Width, left + warp_top, warp_left, shared);
+  }
+};
+
+template <class Generation, class T, class S, int Width>
+__global__ void __launch_bounds__(S::kThreads, Generation::blocks_per_sm(S::kThreads, S::kBlocks))
+    conv1x1_wgrad_kernel(const __grid_constant__ Conv1x1Arguments a, const T* wgrad_x,
+                         float* wgrad) {
+  extern __shared__ __align__(128) char shared[];
+  // add_kernel has refused these. Telling the compiler so spares registers.
+  Conv1x1Arguments lean = a;
+  lean.epilogue.gradient_sums.x = {};
+  lean.extra = {};
+  griddep_wait();
+  Conv1x1Wgrad<Generation, T, S, Width>::run(lean, wgrad_x, wgrad, shared);
+}
+
+template <class Generation, class T, class S, int Width>
+void run_conv1x1_wgrad(const FusedConv1x1& c, const Queue& queue) {
+  auto* kernel = conv1x1_wgrad_kernel<Generation, T, S, Width>;
+  constexpr int kBytes = Conv1x1Wgrad<Generation, T, S, Width>::kSharedBytes;
+  const Conv1x1Arguments a = arguments_of<T, S>(c, queue);
+  const int teams = std::clamp(resident_blocks(kernel, S::kThreads, kBytes, queue) / a.across.value,
+                               1, a.tiles_down);
+  launch(kernel, {teams * a.across.value, S::kThreads, kBytes}, queue, a, c.wgrad_x.as<const T>(),
+         c.wgrad);
+}
+
+// In a list of tilings, this stands for that kernel.
+template <class S, int Width>
+struct WithWgrad {};
+
+template <class Generation, class T, class S, int Width>
+void add_kernel(std::vector<Conv1x1Kernel>& kernels, const FusedConv1x1& c,
+                WithWgrad<S, Width> /*tiling*/) {
+  // In TF32 the tiles would not fit in shared memory.
+  if constexpr (sizeof(T) == 2) {
+    const bool is_dgrad = !c.multiplier && !c.offset && !c.relu && !c.mask && !c.sums;
+    if (!is_dgrad || c.extra_x || c.gradient_sums.x) return;
+    if (c.wgrad_x.c != Width || c.y.c % S::kColumns != 0) return;
+    kernels.push_back({"gemm and wgrad", S::kRows, S::kColumns,
+                       Conv1x1Wgrad<Generation, T, S, Width>::kSharedBytes,
+                       run_conv1x1_wgrad<Generation, T, S, Width>});
+  }
+}
+
+}  // namespace scalebench::kernels::warp_mma
