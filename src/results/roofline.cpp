@@ -18,6 +18,11 @@ Limit limit_of(double milliseconds, double memory_ms, double arithmetic_ms, doub
   return memory_ms >= arithmetic_ms ? Limit::memory : Limit::arithmetic;
 }
 
+// In an fp8 step these stay in bf16, which tensor cores multiply half as fast.
+bool stays_in_bf16(const LayerRecord& layer) {
+  return layer.operation.starts_with("attention") || layer.operation == "classifier_loss";
+}
+
 // Older files have no clock for a case. For gemm, `ceiling` is the rate at the top clock.
 double gemm_at_clock(const ProbeCase& gemm, const GpuRecord& gpu) {
   const double case_mhz = gemm.sm_clock_mhz > 0
@@ -95,7 +100,8 @@ void set_roofline(Point& point, std::string_view precision, const ProbeRates& pr
     const double memory_ms = layer.bytes / ceilings.gb_per_sec / 1e6;
     const double arithmetic_ms = layer.flops / ceilings.tflops / 1e9;
     layer.of_roofline = std::max(memory_ms, arithmetic_ms) / layer.milliseconds;
-    layer.limit = limit_of(layer.milliseconds, memory_ms, arithmetic_ms, launch_ms);
+    const double slower = precision == "fp8" && stays_in_bf16(layer) ? 2 : 1;
+    layer.limit = limit_of(layer.milliseconds, memory_ms, slower * arithmetic_ms, launch_ms);
   }
 }
 

@@ -332,6 +332,19 @@ TEST_F(Diagnosis, TheRooflineIsAtTheStepsClockAndMayBePassed) {
   EXPECT_EQ(point.layers[2].limit, Limit::latency);
 }
 
+TEST_F(Diagnosis, AttentionInAnFp8StepIsLimitedByTheRateOfBf16) {
+  set("gemm", "fp8", 0, 240);
+  Point point{.tensor_core_share = 1};
+  for (const char* operation : {"attention", "linear_forward"}) {
+    point.layers.push_back(
+        {.operation = operation, .flops = 60e9, .bytes = 1e6, .milliseconds = 1});
+  }
+  set_roofline(point, "fp8", ProbeRates(results.probes));
+  EXPECT_DOUBLE_EQ(point.layers[0].of_roofline, 0.25);
+  EXPECT_EQ(point.layers[0].limit, Limit::arithmetic);
+  EXPECT_EQ(point.layers[1].limit, Limit::latency);
+}
+
 TEST_F(Diagnosis, GivesTheFp64Ratio) {
   set("fma", "fp64", 0, 14.0 / 32);
   EXPECT_THAT(said("fp64"), HasSubstr("1/32"));
