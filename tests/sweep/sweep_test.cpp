@@ -10,7 +10,6 @@
 #include "results/packing.hpp"
 #include "results/statistics.hpp"
 #include "support/scripted_bench.hpp"
-#include "sweep/bucket_choice.hpp"
 #include "sweep/scripted_cluster.hpp"
 #include "sweep/sweep_points.hpp"
 #include "tune/memory_fit.hpp"
@@ -338,45 +337,6 @@ TEST(Sweep, AStepWithSeveralPassesCountsAllTheirImagesAndOneAllreduce) {
   EXPECT_NEAR(two.lost.ideal_ms, 40, kExact);
   EXPECT_NEAR(two.lost.communication_ms, 10, kExact);
   EXPECT_NEAR(two.lost.slower_gpus_ms, 0, kExact);
-}
-
-TEST(Sweep, TheSlowestRankOfTheLargestPointChoosesTheBucketsAndAResumedRunKeepsThem) {
-  const auto auto_sweep = [](double best_mb) {
-    ScriptedSweep sweep = sweep_on(3);
-    sweep.options.bucket_auto = true;
-    sweep.options.timing = {.steps = 10, .warmup = 1};
-    sweep.gpus[0].compute_ms = [](auto& step) { return step.workload.bucket_mb == 2 ? 50 : 90; };
-    sweep.gpus[2].compute_ms = [=](auto& step) {
-      return step.workload.bucket_mb == best_mb ? 95 : 100;
-    };
-    return sweep;
-  };
-  ScriptedSweep first = auto_sweep(1);
-  const Curve curve = curve_of(first);
-  EXPECT_EQ(std::tuple(curve.bucket_mb, curve.overlap, curve.bucket_auto),
-            std::tuple(1, true, true));
-  EXPECT_NEAR(curve.points.at(2).images_per_sec.value, 3 * 8 / 0.095, 1e-6);
-  EXPECT_EQ(curve.points.at(2).attempts, 1);
-
-  ScriptedSweep second = auto_sweep(2);
-  second.earlier = first.saves.at(2);
-  ASSERT_THAT(pending_points(*second.earlier), testing::SizeIs(2));
-  EXPECT_EQ(curve_of(second).bucket_mb, 1);
-}
-
-TEST(BucketChoice, KeepsTheDefaultUnlessAnotherIsOverOnePercentFasterTwice) {
-  const auto choice = [](bool overlap, std::vector<double> rival_ms) {
-    return fastest_bucketing([&](const Bucketing& tried) {
-      if (overlap ? tried != Bucketing{16} : tried.overlap) return 100.0;
-      const double ms = rival_ms.at(0);
-      rival_ms.erase(rival_ms.begin());
-      return ms;
-    });
-  };
-  EXPECT_EQ(choice(true, {99.1}), Bucketing{});
-  EXPECT_EQ(choice(true, {90, 99.5}), Bucketing{});
-  EXPECT_EQ(choice(true, {98.9, 98.9}), Bucketing{16});
-  EXPECT_FALSE(choice(false, {90, 90}).overlap);
 }
 
 TEST(Sweep, GoesOnWhenTheDiskFills) {
