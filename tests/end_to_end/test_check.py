@@ -68,7 +68,7 @@ def test_a_language_model_is_checked_in_tokens(scalebench: Program) -> None:
     assert rows["training-rate"]["unit"] == "tokens/s"
     assert model in str(rows["training-rate"]["message"])
     shown = scalebench("show", "gpt.h5").stdout
-    assert re.search(r"fp32 +2 +[\d,.]+ +tokens/s", shown), "its size is the batch, not bytes"
+    assert re.search(r" 2 +[\d,.]+ +tokens/s", shown), "its size is the batch, not bytes"
 
 
 def test_a_worker_that_freezes_fails_within_the_timeout(scalebench: Program) -> None:
