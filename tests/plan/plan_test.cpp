@@ -236,6 +236,20 @@ TEST(Plan, HoldsOnlyAPartOfALanguageModelsLogits) {
   EXPECT_THROW(make_plan(wordy, {.batch_size = 4096}, {}, {}), Unsupported);
 }
 
+TEST(Plan, AVitHoldsLittleMoreThanItsBackwardPassNeeds) {
+  const model::Graph graph = model::make_model("vit_b_16");
+  const Workload workload{.precision = Precision::bf16, .batch_size = 256};
+  const Plan plan = make_plan(graph, workload, kAble,
+                              with_all_fusions(graph, workload, kAble, {Layout::nhwc, 3}));
+  double scratch = static_cast<double>(plan.arena_bytes);
+  for (const Buffer& buffer : plan.buffers) {
+    if (buffer.persistent) scratch -= static_cast<double>(buffer.bytes);
+  }
+  // Each block keeps 16 times the residual stream, and two gradients of the stream are in flight.
+  constexpr double kStreamBytes = 2.0 * 256 * 197 * 768;
+  EXPECT_NEAR(scratch / kStreamBytes, 12 * 16 + 2, 0.6);
+}
+
 TEST(Plan, HoldsNoFusedActionThatTheDeviceRefused) {
   const model::Graph graph = test::tiny_graph("bottleneck").graph;
   const auto count_in_plan = [&](const Abilities& abilities, const auto& counts) {

@@ -18,6 +18,7 @@ void fuse(Draft& draft) {
   fuse_gelu_gemms(rewriter);
   fuse_attention_sums(rewriter);
   fuse_classifiers(rewriter);
+  run_last_norm_in_place(rewriter);
   rewriter.finish();
 }
 

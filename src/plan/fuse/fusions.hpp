@@ -57,6 +57,10 @@ void fuse_attention_sums(Rewriter& rewriter);
 // Moves a language model's loss into its classifier's GEMM.
 void fuse_classifiers(Rewriter& rewriter);
 
+// A ViT's memory peaks in its last layer norm and in that norm's gradient, so both overwrite an
+// input. That always pays.
+void run_last_norm_in_place(Rewriter& rewriter);
+
 // Whether a Norm is just its x.
 inline bool is_identity(const Norm& norm) { return !norm.shift && !norm.running; }
 

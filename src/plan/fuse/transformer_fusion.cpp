@@ -132,6 +132,25 @@ void fuse_into_gemm(Rewriter& rewriter, Match<GeluGradient> gelu) {
   }
 }
 
+// With an addend, the gradient reads the sum, so x is free.
+void run_in_place(Rewriter& rewriter, Match<LayerNorm> norm) {
+  if (!norm->addend || !norm->y || rewriter.reads_of(norm->x) != 1) return;
+  const auto picking = rewriter.sole_reader_of<CopyTokens>(norm->y);
+  const auto gradient = rewriter.reader_of<LayerNormGradient>(norm->moments);
+  if (!picking || !gradient || !gradient->dx || rewriter.reads_of(gradient->dy) != 1) return;
+  const auto spreading = rewriter.writer_of<CopyTokens>(gradient->dy);
+  if (!spreading) return;
+
+  LayerNorm forward = *norm;
+  forward.y = forward.x;
+  rewriter.replace(norm.node, forward);
+  rewriter.replace(picking.node, CopyTokens{forward.y, picking->y, picking->first});
+  LayerNormGradient backward = *gradient;
+  backward.dy = backward.dx;
+  rewriter.replace(spreading.node, CopyTokens{spreading->x, backward.dy, spreading->first});
+  rewriter.replace(gradient.node, backward);
+}
+
 }  // namespace
 
 void fuse_linear_biases(Rewriter& rewriter) {
@@ -172,6 +191,10 @@ void fuse_attention_sums(Rewriter& rewriter) {
     fuse_bias_sums(rewriter, gradient, &AttentionGradient::dqkv, &AttentionGradient::dqkv_sums,
                    "attention sums");
   });
+}
+
+void run_last_norm_in_place(Rewriter& rewriter) {
+  rewriter.for_each<LayerNorm>([&](auto norm) { run_in_place(rewriter, norm); });
 }
 
 }  // namespace scalebench::plan

@@ -82,7 +82,7 @@ struct GeluGradient {
 
 // With an addend, sum = x + addend, and the rounded sum then stands for x. For each token,
 // y = scale * (x - mean) * r + shift and moments = (mean, r), where r = 1 / sqrt(variance +
-// epsilon) over its channels.
+// epsilon) over its channels. y may be x itself.
 struct LayerNorm {
   Tensor x, scale, shift;
   Tensor y, moments;
@@ -93,7 +93,7 @@ struct LayerNorm {
 
 // With u = (x - mean) * r, g = scale * dy, and means over a token's channels:
 // dx = r * (g - mean(g) - u * mean(g * u)) + addend?. Three f64 sums are over the tokens:
-// dscale += dy * u; dshift += dy; dx_sums? += dx, before rounding.
+// dscale += dy * u; dshift += dy; dx_sums? += dx, before rounding. dx may be dy itself.
 struct LayerNormGradient {
   Tensor x, moments, scale, dy;
   Tensor dx, dscale, dshift;
