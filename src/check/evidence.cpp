@@ -1,6 +1,7 @@
 #include "check/evidence.hpp"
 
-#include <array>
+#include <cstring>
+#include <stdexcept>
 #include <type_traits>
 
 #include "cluster/collectives.hpp"
@@ -66,7 +67,8 @@ std::string packed(const T& value) {
 template <typename T>
 void read(const std::string& bytes, T& value) {
   if constexpr (std::is_trivially_copyable_v<T>) {
-    value = cluster::from_bytes<std::array<T, 1>>(bytes).at(0)[0];
+    if (bytes.size() < sizeof value) throw std::out_of_range("a record is cut short");
+    std::memcpy(&value, bytes.data(), sizeof value);
   } else if constexpr (std::same_as<T, std::string>) {
     value = bytes;
   } else if constexpr (std::same_as<T, results::ProbeCase>) {
