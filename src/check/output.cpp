@@ -24,6 +24,7 @@ using Rows = std::span<const Row>;
 std::string_view name_of(const Row& row) { return definition_of(row.check).name; }
 
 std::string_view unit_of(const Row& row) {
+  if (std::isnan(row.outcome.measured) && std::isnan(row.outcome.expected)) return "";
   return row.outcome.unit.empty() ? definition_of(row.check).unit : row.outcome.unit;
 }
 
@@ -57,12 +58,11 @@ std::string details(Rows subject, bool only_failures) {
   for (const Row& row : subject) {
     const Outcome& outcome = row.outcome;
     if (only_failures && outcome.status != Status::fail) continue;
-    const bool has_figure = !std::isnan(outcome.measured);
     table.add({{"check", text_cell(name_of(row))},
                {"status", text_cell(name_of(outcome.status))},
                {"measured", figure_cell(outcome.measured)},
                {"expected", figure_cell(outcome.expected)},
-               {"unit", text_cell(has_figure ? unit_of(row) : "")},
+               {"unit", text_cell(unit_of(row))},
                {"message", text_cell(outcome.message)}});
   }
   return report::render_titled(subject_of(subject.front()), table, Format::table);

@@ -66,6 +66,7 @@ def test_a_language_model_is_checked_in_tokens(scalebench: Program) -> None:
     assert (rows["training-step"]["status"], rows["silent-corruption"]["status"]) == ("pass",) * 2
     assert "gpt2" in str(rows["training-step"]["message"])
     assert rows["training-rate"]["unit"] == "tokens/s"
+    assert rows["temperature"]["measured"] is None and not rows["temperature"]["unit"]
     assert model in str(rows["training-rate"]["message"])
     shown = scalebench("show", "gpt.h5").stdout
     assert re.search(r" 2 +[\d,.]+ +tokens/s", shown), "its size is the batch, not bytes"
