@@ -67,6 +67,7 @@ std::string packed(const T& value) {
 template <typename T>
 void read(const std::string& bytes, T& value) {
   if constexpr (std::is_trivially_copyable_v<T>) {
+    // cluster::from_bytes takes no bool, and GCC 12 falsely warns about its vector here.
     if (bytes.size() < sizeof value) throw std::out_of_range("a record is cut short");
     std::memcpy(&value, bytes.data(), sizeof value);
   } else if constexpr (std::same_as<T, std::string>) {

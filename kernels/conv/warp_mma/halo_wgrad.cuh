@@ -94,7 +94,8 @@ struct HaloWgrad {
     int filter;
   };
 
-  // dy_of(filter, leads) gives a StoredDy, or its like. One block for each filter `leads`.
+  // dy_of(filter, leads) returns the loader of dy: a StoredDy or an UnpooledDy. For each filter,
+  // `leads` is true in exactly one block, which writes the batch norm's dscale and dshift.
   template <class DyOf>
   __device__ static void run(const HaloWgradArguments<S>& a, char* shared, DyOf dy_of) {
     const Positions<S>& positions = a.positions;

@@ -58,7 +58,7 @@ void fuse_attention_sums(Rewriter& rewriter);
 void fuse_classifiers(Rewriter& rewriter);
 
 // A ViT's memory peaks in its last layer norm and in that norm's gradient, so both overwrite an
-// input. That always pays.
+// input. That adds no work, so the tuner is not asked.
 void run_last_norm_in_place(Rewriter& rewriter);
 
 // Whether a Norm is just its x.
