@@ -8,7 +8,8 @@ namespace scalebench::kernels::warp_mma {
 template <>
 std::vector<Conv1x1Kernel> conv1x1_kernels<Volta>(const FusedConv1x1& shapes) {
   if (shapes.x.type != Type::f16) return {};
-  using Wide = Tiling<128, 128, 64, 32, 128, 1, 2>;
+  // Shared memory is the limit, and square warps read the least of it.
+  using Wide = Tiling<128, 128, 64, 64, 128, 1, 2>;
   using Narrow = Tiling<128, 64, 64, 32, 128, 1, 3>;
   using Small = Tiling<64, 64, 32, 32, 128, 2, 4>;
   using Low = Tiling<64, 128, 64, 32, 128, 1, 3>;

@@ -62,47 +62,94 @@ struct Conv1x1Arguments {
   bool backwards;
 };
 
-template <class Generation, class T, class S, EpilogueKind Kind = EpilogueKind::any>
+// A persistent kernel can keep its column's weights in shared memory, after the stages.
+enum class Weights : std::uint8_t { streamed, resident };
+
+template <class Generation, class T, class S, EpilogueKind Kind = EpilogueKind::any,
+          Weights Place = Weights::streamed>
 struct Conv1x1 {
+  static constexpr bool kResident = Place == Weights::resident;
   using Layout = typename Generation::template Rows<S::kDepthBytes>;
   using Finisher = WarpEpilogue<Generation, T, S::kWarpRows, S::kWarpColumns, Kind>;
   static constexpr int kRowsAtOnce = S::kThreads / Layout::kPieces;
   static constexpr int kInputPieces = S::kRows / kRowsAtOnce;
   static constexpr int kWeightPieces = S::kColumns / kRowsAtOnce;
-  static constexpr int kStageBytes = (S::kRows + S::kColumns) * Layout::kPitch;
-  static constexpr int kSharedBytes = S::kStages * kStageBytes;
+  static constexpr int kInputBytes = S::kRows * Layout::kPitch;  // of one step
+  static constexpr int kWeightBytes = S::kColumns * Layout::kPitch;
+  static constexpr int kStageBytes = kInputBytes + (kResident ? 0 : kWeightBytes);
+  static constexpr int kSharedBytes =  // without resident weights
+      std::max(S::kStages * kStageBytes, S::kWarps* Generation::kStagingBytes);
   using Pipeline =
-      typename Generation::template Pipeline<S::kStages, kStageBytes, kInputPieces + kWeightPieces>;
+      typename Generation::template Pipeline<S::kStages, kStageBytes,
+                                             kInputPieces + (kResident ? 0 : kWeightPieces)>;
 
   static_assert(kSharedBytes <= Generation::kSharedBytes);
-  static_assert(kSharedBytes >= S::kWarps * Generation::kStagingBytes);
   static_assert(kRowsAtOnce % 8 == 0 && S::kColumns % kRowsAtOnce == 0);
 
-  // The extra product comes first, so that its factor can scale the accumulators.
+  // Where a thread's first pieces of one step lie. The extra product comes first, so that its
+  // factor can scale the accumulators.
+  struct Source {
+    __device__ Source(const Conv1x1Arguments& a, int step) {
+      const unsigned depth = step * S::kDepthBytes;
+      const bool extra = depth < a.extra.row_bytes;
+      factors = extra ? a.extra : a.main;
+      k = depth - (extra ? 0 : a.extra.row_bytes) + piece * kPieceBytes;
+    }
+
+    // Rows past the end become zeros. The epilogue leaves them out.
+    template <class Copy>
+    __device__ void load_input(int top, int pixels, Copy copy) const {
+      const char* x = factors.x + std::size_t{factors.row_bytes} * (top + row) + k;
+      const int rows = pixels - top - row;
+#pragma unroll
+      for (int i = 0; i < kInputPieces; ++i) {
+        copy(i, offset + i * kRowsAtOnce * Layout::kPitch,
+             x + std::size_t{factors.row_bytes} * (i * kRowsAtOnce), i * kRowsAtOnce < rows);
+      }
+    }
+
+    template <class Copy>
+    __device__ void load_weights(int left, Copy copy) const {
+      const std::size_t pitch = factors.row_bytes;
+      const char* weights =
+          factors.weights + (left + Generation::template filter_of_row<8>(row)) * pitch + k;
+#pragma unroll
+      for (int i = 0; i < kWeightPieces; ++i) {
+        copy(i, offset + i * kRowsAtOnce * Layout::kPitch,
+             weights + Generation::template filter_of_row<8>(i * kRowsAtOnce) * pitch, true);
+      }
+    }
+
+    unsigned row = threadIdx.x / Layout::kPieces;
+    unsigned piece = threadIdx.x % Layout::kPieces;
+    int offset = Layout::offset(row, piece);
+    Factors factors;
+    unsigned k;
+  };
+
   template <class Copy>
   __device__ static void load(const Conv1x1Arguments& a, int top, int left, int step, Copy copy) {
-    const unsigned row = threadIdx.x / Layout::kPieces;
-    const unsigned piece = threadIdx.x % Layout::kPieces;
-    const unsigned depth = step * S::kDepthBytes;
-    const bool extra = depth < a.extra.row_bytes;
-    const Factors& factors = extra ? a.extra : a.main;
-    const std::size_t pitch = factors.row_bytes;
-    const unsigned k = depth - (extra ? 0 : a.extra.row_bytes) + piece * kPieceBytes;
-    const char* x = factors.x + (top + row) * pitch + k;
-    const char* weights =
-        factors.weights + (left + Generation::template filter_of_row<8>(row)) * pitch + k;
-    const int offset = Layout::offset(row, piece);
-    // Rows past the end keep whatever was there. The epilogue leaves them out.
-    const int rows = a.pixels - top - row;
-#pragma unroll
-    for (int i = 0; i < kInputPieces; ++i) {
-      if (i * kRowsAtOnce >= rows) continue;
-      copy(i, offset + i * kRowsAtOnce * Layout::kPitch, x + i * kRowsAtOnce * pitch, true);
+    const Source source(a, step);
+    source.load_input(top, a.pixels, copy);
+    if constexpr (!kResident) {
+      source.load_weights(left, [&](int i, int offset, const void* from, bool inside) {
+        copy(kInputPieces + i, kInputBytes + offset, from, inside);
+      });
     }
-#pragma unroll
-    for (int i = 0; i < kWeightPieces; ++i) {
-      copy(kInputPieces + i, offset + (S::kRows + i * kRowsAtOnce) * Layout::kPitch,
-           weights + Generation::template filter_of_row<8>(i * kRowsAtOnce) * pitch, true);
+  }
+
+  static int resident_bytes(const FusedConv1x1& c) {
+    return (c.x.c + c.extra_x.c) * sizeof(T) / S::kDepthBytes * kWeightBytes;
+  }
+
+  // The first tile's main loop waits for these copies.
+  __device__ static void load_resident_weights(const Conv1x1Arguments& a, int left, char* shared) {
+#pragma unroll 1
+    for (int step = 0; step < steps(a); ++step) {
+      const auto for_pieces = [&](auto copy) { Source(a, step).load_weights(left, copy); };
+      typename Generation::template Copies<kWeightPieces> copies;
+      copies.begin(shared + kSharedBytes + step * kWeightBytes, for_pieces);
+      copies.end(shared + kSharedBytes + step * kWeightBytes, for_pieces);
     }
   }
 
@@ -154,8 +201,10 @@ struct Conv1x1 {
     const int extra_steps = a.extra.row_bytes / S::kDepthBytes;
     const auto load_step = [&](int step, auto copy) { load(a, top, left, step, copy); };
     started.run(shared, steps(a), load_step, [&](int step, const char* stage) {
-      product.template multiply_add<Layout, Layout>(
-          stage + warp_top() * Layout::kPitch, stage + (S::kRows + warp_left()) * Layout::kPitch);
+      const char* weights =
+          kResident ? shared + kSharedBytes + step * kWeightBytes : stage + kInputBytes;
+      product.template multiply_add<Layout, Layout>(stage + warp_top() * Layout::kPitch,
+                                                    weights + warp_left() * Layout::kPitch);
       if (step + 1 == extra_steps) product.for_values([&](float& v) { v *= a.extra_factor; });
     });
   }

@@ -6,13 +6,14 @@
 // sums and the wgrad with atomics. y is a block's widest gradient, and so is not read back.
 //
 // It is a persistent kernel. A block owns one column of tiles (conv1x1.cuh), in every n-th row, and
-// keeps its part of the wgrad in registers. The epilogue leaves each tile in shared memory too.
+// keeps its weights in shared memory and its part of the wgrad in registers. The epilogue leaves
+// each tile in shared memory too.
 namespace scalebench::kernels::warp_mma {
 
 // Width is wgrad_x's number of channels.
 template <class Generation, class T, class S, int Width>
 struct Conv1x1Wgrad {
-  using First = Conv1x1<Generation, T, S, EpilogueKind::dgrad>;
+  using First = Conv1x1<Generation, T, S, EpilogueKind::dgrad, Weights::resident>;
   using Left = typename Generation::template TransposedRows<T, S::kColumns>;
   using Right = typename Generation::template TransposedRows<T, Width>;
   static constexpr int kWarpRows = 2 * kFragment;
@@ -21,16 +22,20 @@ struct Conv1x1Wgrad {
   using Tile = WarpTile<Generation, T, kWarpRows, kWarpColumns>;
   static constexpr int kRowsAtOnce = S::kThreads / Right::kPieces;
   static constexpr int kPieces = S::kRows / kRowsAtOnce;
-  static constexpr int kSharedBytes =
-      First::kSharedBytes + S::kRows * (Left::kPitch + Right::kPitch);
+  static constexpr int kTileBytes = S::kRows * (Left::kPitch + Right::kPitch);
 
-  static_assert(kSharedBytes <= Generation::kSharedBytes);
-  static_assert(kSharedBytes >= S::kWarps * Tile::kAddingBytes);
+  static_assert(kTileBytes % 128 == 0);
+  static_assert(kTileBytes + First::kSharedBytes >= S::kWarps * Tile::kAddingBytes);
+
+  static int shared_bytes(const FusedConv1x1& c) {
+    return kTileBytes + First::kSharedBytes + First::resident_bytes(c);
+  }
 
   __device__ static void run(const Conv1x1Arguments& a, const T* wgrad_x, float* wgrad,
-                             char* shared) {
-    char* y_tile = shared + First::kSharedBytes;
+                             char* all_shared) {
+    char* y_tile = all_shared;
     char* x_tile = y_tile + S::kRows * Left::kPitch;
+    char* shared = all_shared + kTileBytes;  // the first GEMM's
     const int team = a.across.divide(blockIdx.x);
     const int teams = a.across.divide(gridDim.x);
     const int column = blockIdx.x - team * a.across.value;
@@ -50,6 +55,7 @@ struct Conv1x1Wgrad {
 
     Tile sums;
     typename First::Finisher finisher;
+    First::load_resident_weights(a, left, shared);
     auto pipeline = First::start(a, First::top_of(a, team), left, shared);
 #pragma unroll 1
     for (int row = team; row < a.tiles_down; row += teams) {
@@ -84,7 +90,7 @@ struct Conv1x1Wgrad {
     Generation::await_copies();
     finisher.template add_sums<S::kWarps, S::kWarpsAcross>(a.epilogue, shared, left, a.y.c);
     __syncthreads();
-    sums.add_to(wgrad, a.y.c, Width, left + warp_top, warp_left, shared);
+    sums.add_to(wgrad, a.y.c, Width, left + warp_top, warp_left, all_shared);
   }
 };
 
@@ -104,11 +110,11 @@ __global__ void __launch_bounds__(S::kThreads, Generation::blocks_per_sm(S::kThr
 template <class Generation, class T, class S, int Width>
 void run_conv1x1_wgrad(const FusedConv1x1& c, const Queue& queue) {
   auto* kernel = conv1x1_wgrad_kernel<Generation, T, S, Width>;
-  constexpr int kBytes = Conv1x1Wgrad<Generation, T, S, Width>::kSharedBytes;
+  const int bytes = Conv1x1Wgrad<Generation, T, S, Width>::shared_bytes(c);
   const Conv1x1Arguments a = arguments_of<T, S>(c, queue);
-  const int teams = std::clamp(resident_blocks(kernel, S::kThreads, kBytes, queue) / a.across.value,
+  const int teams = std::clamp(resident_blocks(kernel, S::kThreads, bytes, queue) / a.across.value,
                                1, a.tiles_down);
-  launch(kernel, {teams * a.across.value, S::kThreads, kBytes}, queue, a, c.wgrad_x.as<const T>(),
+  launch(kernel, {teams * a.across.value, S::kThreads, bytes}, queue, a, c.wgrad_x.as<const T>(),
          c.wgrad);
 }
 
@@ -124,8 +130,9 @@ void add_kernel(std::vector<Conv1x1Kernel>& kernels, const FusedConv1x1& c,
     const bool is_dgrad = !c.multiplier && !c.offset && !c.relu && !c.mask && !c.sums;
     if (!is_dgrad || c.extra_x || c.gradient_sums.x) return;
     if (c.wgrad_x.c != Width || c.y.c % S::kColumns != 0) return;
-    kernels.push_back({"gemm and wgrad", S::kRows, S::kColumns,
-                       Conv1x1Wgrad<Generation, T, S, Width>::kSharedBytes,
+    const int bytes = Conv1x1Wgrad<Generation, T, S, Width>::shared_bytes(c);
+    if (bytes > Generation::kSharedBytes) return;
+    kernels.push_back({"gemm and wgrad", S::kRows, S::kColumns, bytes,
                        run_conv1x1_wgrad<Generation, T, S, Width>});
   }
 }

@@ -8,7 +8,7 @@
 // overwrites its output and adds to the sums. A dgrad is the same convolution, with the weights
 // mirrored and their two axes swapped.
 //
-// A block owns 16 or 32 filters, and every n-th tile of 256 positions (halo_tiles.cuh). Each of its
+// A block owns 16 to 64 filters, and every n-th tile of 256 positions (halo_tiles.cuh). Each of its
 // four warps owns 64 of those positions. Several blocks share an SM, and hide each other's copies.
 namespace scalebench::kernels::warp_mma {
 
@@ -29,15 +29,19 @@ struct HaloForward {
   static constexpr int kWarpRows = kTilePositions / kWarps;
   static constexpr int kTaps = S::kSide * S::kSide;
   using Input = typename Generation::template HaloRows<sizeof(T) * S::kChannels>;
-  using Weights = typename Generation::template Rows<sizeof(T) * S::kChannels>;
+  // A stem has so few channels that padding each tap's would waste a third of the room.
+  static constexpr int kTapsInRow = S::kStem ? S::kSide : 1;
+  using Weights =
+      std::conditional_t<S::kStem, Padded<kTapsInRow * sizeof(T) * S::kChannels, kPieceBytes>,
+                         typename Generation::template Rows<sizeof(T) * S::kChannels>>;
   using Finisher = WarpEpilogue<Generation, T, kWarpRows, S::kFilters,
                                 Dgrad ? EpilogueKind::dgrad : EpilogueKind::forward>;
-  static constexpr int kWeightBytes = kTaps * S::kFilters * Weights::kPitch;
+  static constexpr int kWeightBytes = kTaps / kTapsInRow * S::kFilters * Weights::kPitch;
 
   // As many as the registers allow.
   __host__ __device__ static constexpr int blocks_per_sm() {
     const bool lean = !Dgrad && Generation::kAsyncCopies;
-    const int blocks = S::kFilters > 16 ? 3 : lean ? 5 : 4;
+    const int blocks = S::kFilters > 32 ? 2 : S::kFilters > 16 ? 3 : lean ? 5 : 4;
     return Generation::blocks_per_sm(kHaloThreads, sizeof(T) == 4 ? blocks - 1 : blocks);
   }
 
@@ -49,13 +53,19 @@ struct HaloForward {
            std::max(input_rows(output) * Input::kPitch, kWarps * Generation::kStagingBytes);
   }
 
-  template <int V>
-  __device__ static void put(char* weights, unsigned row, unsigned column, const Pack<T, V>& pack) {
-    char* piece = weights + Weights::offset(row, column / kPieceValues<T>);
-    move_pack(reinterpret_cast<Pack<T, V>*>(piece + column % kPieceValues<T> * sizeof(T)), &pack);
+  // Of a tap's weights, which are a row of channels for each filter.
+  __device__ static int tap_offset(unsigned tap) {
+    return tap / kTapsInRow * S::kFilters * Weights::kPitch +
+           tap % kTapsInRow * S::kChannels * sizeof(T);
   }
 
-  // As taps x filters rows of channels.
+  template <int V>
+  __device__ static void put(char* weights, unsigned tap, unsigned filter, unsigned channel,
+                             const Pack<T, V>& pack) {
+    char* piece = weights + tap_offset(tap) + Weights::offset(filter, channel / kPieceValues<T>);
+    move_pack(reinterpret_cast<Pack<T, V>*>(piece + channel % kPieceValues<T> * sizeof(T)), &pack);
+  }
+
   __device__ static void copy_weights(char* to, const View& weights, int filter, int channel) {
     const T* from = weights.as<T>();
     constexpr int kAcross = Dgrad ? S::kFilters / 2 : S::kChannels / 4;  // threads
@@ -93,11 +103,11 @@ struct HaloForward {
         if constexpr (Dgrad) {
 #pragma unroll
           for (int k = 0; k < 2; ++k) {
-            put(to, 2 * line / S::kChannels * S::kFilters + 2 * place + k, 2 * line % S::kChannels,
+            put(to, 2 * line / S::kChannels, 2 * place + k, 2 * line % S::kChannels,
                 Pack<T, 2>{{values[i][0].values[k], values[i][1].values[k]}});
           }
         } else {
-          put(to, line, 4 * place, values[i][0]);
+          put(to, line / S::kFilters, line % S::kFilters, 4 * place, values[i][0]);
         }
       }
     }
@@ -150,11 +160,11 @@ struct HaloForward {
         for (int row = 0; row < S::kSide; ++row) {
           const char* x =
               input + (warp_id() * kWarpRows + row * positions.pitch.value) * Input::kPitch;
-          const char* weights = shared + row * S::kSide * S::kFilters * Weights::kPitch;
+          const char* weights = shared + row * tap_offset(S::kSide);
 #pragma unroll
           for (int column = 0; column < S::kSide; ++column) {
-            product.template multiply_add<Input, Weights>(
-                x + column * Input::kPitch, weights + column * S::kFilters * Weights::kPitch);
+            product.template multiply_add<Input, Weights>(x + column * Input::kPitch,
+                                                          weights + tap_offset(column));
           }
         }
       }
@@ -198,7 +208,7 @@ void run_halo_forward(const ConvOperands& c, const Epilogue& epilogue, const Que
 template <class Generation, bool Dgrad>
 std::vector<EpilogueKernel> list_halo_kernels(const ConvOperands& c) {
   std::vector<EpilogueKernel> kernels;
-  with_halo_shape<Generation, !Dgrad>(c, [&](auto value, auto shape) {
+  for_halo_shapes<Generation, !Dgrad>(c, [&](auto value, auto shape) {
     using T = decltype(value);
     using S = decltype(shape);
     const int bytes = HaloForward<Generation, T, S, Dgrad>::shared_bytes(c.y);

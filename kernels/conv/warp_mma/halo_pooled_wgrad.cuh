@@ -11,49 +11,45 @@
 // of window i. Pixel 2i + 1 is its tap 2, and also tap 0 of window i + 1.
 namespace scalebench::kernels::warp_mma {
 
-// Those of norm_gradient_terms, for a block's filters.
-using Terms = float[3][Stem::kFilters];
+// Those of norm_gradient_terms, for a block's filters. A thread's eight lie in two halves, so that
+// a warp's loads do not conflict in shared memory's banks.
+template <class S>
+using Terms = Pack<float, 4>[3][2][S::kFilters / 8];
 
-template <class Generation, class T>
+template <class Generation, class T, class S>
 class UnpooledDy {
-  using Halo = HaloWgrad<Generation, T, Stem>;
+  using Halo = HaloWgrad<Generation, T, S>;
   static constexpr int V = kPieceValues<T>;
   static constexpr int kPieces = Halo::Dy::kPieces;
-  static constexpr int kPairsAtOnce = Halo::kThreads / kPieces;
 
   // A tile's dy starts at the second pixel of a pair.
   static constexpr int kPairs = (Halo::kDyRows + 1) / 2;
 
  public:
   // The block must synchronise before the first copy.
-  __device__ UnpooledDy(const Positions<Stem>& positions, const MaxPoolGradient& pool, int filter,
-                        bool leads, Terms& terms)
+  __device__ UnpooledDy(const Positions<S>& positions, const MaxPoolGradient& pool, int filter,
+                        bool leads, Terms<S>& terms)
       : positions_(positions),
         pool_(pool),
         filter_(filter + threadIdx.x % kPieces * V),
         terms_(terms) {
-    if (threadIdx.x >= Stem::kFilters) return;
+    if (threadIdx.x >= S::kFilters) return;
     float own[3];
     norm_gradient_terms<T>(pool.norm, filter + threadIdx.x, leads, own);
 #pragma unroll
-    for (int i = 0; i < 3; ++i) terms[i][threadIdx.x] = own[i];
+    for (int i = 0; i < 3; ++i) {
+      terms[i][threadIdx.x / 4 % 2][threadIdx.x / V].values[threadIdx.x % 4] = own[i];
+    }
   }
 
-  // One pair's loads are in flight while the pair before it is worked out.
   __device__ void copy(char* to, int position) const {
-    const int own = threadIdx.x / kPieces;
-    Pair next = fetch(position - 1 + 2 * own);
-#pragma unroll
-    for (int first = 0; first < kPairs; first += kPairsAtOnce) {
-      const Pair pair = next;
-      const int index = first + own;
-      if (index + kPairsAtOnce < kPairs) next = fetch(position - 1 + 2 * (index + kPairsAtOnce));
-      if (index >= kPairs) break;
-      float dy[2][V] = {};
-      if (pair.inside) unpool(pair, dy);
+#pragma unroll 1
+    for (int pair = threadIdx.x / kPieces; pair < kPairs; pair += Halo::kThreads / kPieces) {
+      float dy[2][V];
+      make_pair(position - 1 + 2 * pair, dy);
 #pragma unroll
       for (int k = 0; k < 2; ++k) {
-        const int row = 2 * index + k - 1;
+        const int row = 2 * pair + k - 1;
         if (row < 0) continue;
         store(reinterpret_cast<T*>(to + Halo::Dy::offset(row, threadIdx.x % kPieces)), dy[k]);
       }
@@ -61,13 +57,17 @@ class UnpooledDy {
   }
 
   __device__ void prefetch(int start) const {
-    static_assert(2 * Halo::kThreads == kTilePositions);
-    positions_.template prefetch<T, Halo::kThreads, false>(pool_.norm.x, start, filter_);
-    int line = 0;
-    int column = 0;
-    if (!positions_.locate(start + positions_.first() + 2 * threadIdx.x, line, column)) return;
-    ptx::prefetch_l2(pool_.dy.as<T>() + window_index(line, column));
-    ptx::prefetch_l2(pool_.choice.as<char>() + window_index(line, column));
+    const View& x = pool_.norm.x;
+    for (int i = threadIdx.x; i < kTilePositions; i += Halo::kThreads) {
+      int line = 0;
+      int column = 0;
+      if (!positions_.locate(start + positions_.first() + i, line, column)) continue;
+      ptx::prefetch_l2(x.as<T>() + (line * x.w + column) * x.c + filter_);
+      // An odd line is the first to need the windows below it.
+      const int window = window_index(min(line + 1, x.n * x.h - 1), column);
+      ptx::prefetch_l2(column % 2 == 0 ? static_cast<const void*>(pool_.dy.as<T>() + window)
+                                       : pool_.choice.as<char>() + window);
+    }
   }
 
  private:
@@ -76,44 +76,25 @@ class UnpooledDy {
     uint2 choices;
   };
 
-  struct Pair {
-    bool inside, odd_line, has_below;
-    RawPack<T, V> x[2];
-    PoolOutput windows[2][2];  // its own and the one below, each with the one to its right
-  };
-
   __device__ int window_index(int line, int column) const {
     return ((line >> 1) * pool_.dy.w + (column >> 1)) * pool_.dy.c + filter_;
   }
 
-  __device__ Pair fetch(int position) const {
-    const View& x = pool_.norm.x;
-    Pair pair{};
-    int line = 0;
-    int column = 0;
-    pair.inside = positions_.locate(position, line, column);
-    if (!pair.inside) return pair;
-    pair.odd_line = (line & 1) != 0;
-    pair.has_below =
-        pair.odd_line && positions_.pixel_at(position + positions_.pitch.value) != kNoPixel;
-#pragma unroll
-    for (int k = 0; k < 2; ++k) {
-      pair.x[k].load(x.as<T>() + (line * x.w + column + k) * x.c + filter_);
-    }
-    // A window that is not there has a gradient of zero.
-#pragma unroll
-    for (int k = 0; k < 4; ++k) {
-      if ((k / 2 == 1 && !pair.has_below) || (k % 2 == 1 && column + 2 == x.w)) continue;
-      const int index = window_index(line, column) + (k / 2 * pool_.dy.w + k % 2) * x.c;
-      PoolOutput& window = pair.windows[k / 2][k % 2];
-      window.dy.load(pool_.dy.as<T>() + index);
-      window.choices = *reinterpret_cast<const uint2*>(pool_.choice.as<char>() + index);
-    }
-    return pair;
+  __device__ PoolOutput window_at(unsigned index) const {
+    PoolOutput window;
+    window.dy.load(pool_.dy.as<T>() + index);
+    window.choices = *reinterpret_cast<const uint2*>(pool_.choice.as<char>() + index);
+    return window;
   }
 
   __device__ Pack<float, V> terms(int which) const {
-    return load<V>(terms_[which] + threadIdx.x % kPieces * V);
+    Pack<float, V> all;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      move_pack(reinterpret_cast<Pack<float, 4>*>(&all) + half,
+                &terms_[which][half][threadIdx.x % kPieces]);
+    }
+    return all;
   }
 
   __device__ void add_if_chosen(const PoolOutput& window, unsigned tap, float (&dy)[V]) const {
@@ -126,42 +107,73 @@ class UnpooledDy {
     }
   }
 
-  __device__ void unpool(const Pair& pair, float (&dy)[2][V]) const {
+  // The pair lies in WindowRows rows of windows. All loads come first, so that they overlap.
+  template <int WindowRows>
+  __device__ void unpool(int line, int column, float (&dy)[2][V]) const {
+    constexpr unsigned kNoTap = 9;
+    const View& x = pool_.norm.x;
+    const bool has_right = column + 2 < x.w;
+    const unsigned pixel = (line * x.w + column) * x.c + filter_;
+    RawPack<T, V> inputs[2];
+    inputs[0].load(x.as<T>() + pixel);
+    inputs[1].load(x.as<T>() + (pixel + x.c));
+    PoolOutput own[WindowRows];
+    PoolOutput right[WindowRows];
+#pragma unroll
+    for (int k = 0; k < WindowRows; ++k) {
+      const unsigned index = window_index(line, column) + k * pool_.dy.w * x.c;
+      own[k] = window_at(index);
+      right[k] = window_at(has_right ? index + x.c : index);
+    }
     const auto of_x = terms(1);
     const auto constant = terms(2);
 #pragma unroll
     for (int i = 0; i < 2 * V; ++i) {
-      dy[i / V][i % V] = of_x[i % V] * pair.x[i / V][i % V] + constant[i % V];
+      dy[i / V][i % V] = of_x[i % V] * inputs[i / V][i % V] + constant[i % V];
     }
-    const auto add_row = [&](const PoolOutput(&windows)[2], unsigned row) {
-      add_if_chosen(windows[0], 3 * row + 1, dy[0]);
-      add_if_chosen(windows[0], 3 * row + 2, dy[1]);
-      add_if_chosen(windows[1], 3 * row, dy[1]);
-    };
-    add_row(pair.windows[0], pair.odd_line ? 2 : 1);
-    if (pair.has_below) add_row(pair.windows[1], 0);
+#pragma unroll
+    for (int k = 0; k < WindowRows; ++k) {
+      const unsigned row = k == 0 ? 1 + (line & 1) : 0;
+      add_if_chosen(own[k], 3 * row + 1, dy[0]);
+      add_if_chosen(own[k], 3 * row + 2, dy[1]);
+      add_if_chosen(right[k], has_right ? 3 * row : kNoTap, dy[1]);
+    }
   }
 
-  const Positions<Stem>& positions_;
+  __device__ void make_pair(int position, float (&dy)[2][V]) const {
+    int line = 0;
+    int column = 0;
+    if (!positions_.locate(position, line, column)) {
+#pragma unroll
+      for (int i = 0; i < 2 * V; ++i) dy[i / V][i % V] = 0;
+    } else if ((line & 1) != 0 &&
+               positions_.pixel_at(position + positions_.pitch.value) != kNoPixel) {
+      unpool<2>(line, column, dy);
+    } else {
+      unpool<1>(line, column, dy);
+    }
+  }
+
+  const Positions<S>& positions_;
   const MaxPoolGradient& pool_;
   int filter_;
-  const Terms& terms_;  // in shared memory, as the registers are full
+  const Terms<S>& terms_;  // in shared memory, as the registers are full
 };
 
-template <class Generation, class T>
-__global__ void __launch_bounds__(HaloWgrad<Generation, T, Stem>::kThreads, 2)
-    halo_pooled_wgrad_kernel(const __grid_constant__ HaloWgradArguments<Stem> a,
+template <class Generation, class T, class S>
+__global__ void __launch_bounds__(HaloWgrad<Generation, T, S>::kThreads, 2)
+    halo_pooled_wgrad_kernel(const __grid_constant__ HaloWgradArguments<S> a,
                              const __grid_constant__ MaxPoolGradient pool) {
   extern __shared__ __align__(128) char shared[];
-  __shared__ __align__(16) Terms terms;
-  HaloWgrad<Generation, T, Stem>::run(a, shared, [&](int filter, bool leads) {
-    return UnpooledDy<Generation, T>(a.positions, pool, filter, leads, terms);
+  __shared__ Terms<S> terms;
+  HaloWgrad<Generation, T, S>::run(a, shared, [&](int filter, bool leads) {
+    return UnpooledDy<Generation, T, S>(a.positions, pool, filter, leads, terms);
   });
 }
 
-template <class Generation, class T>
+template <class Generation, class T, class S>
 void run_pooled_wgrad(const ConvOperands& c, const MaxPoolGradient& pool, const Queue& queue) {
-  launch_halo_wgrad<Generation, T, Stem>(halo_pooled_wgrad_kernel<Generation, T>, c, queue, pool);
+  launch_halo_wgrad<Generation, T, S>(halo_pooled_wgrad_kernel<Generation, T, S>, c, queue, pool);
 }
 
 template <class Generation>
@@ -170,16 +182,19 @@ std::vector<PooledWgradKernel> pooled_wgrad_kernels(const ConvOperands& shapes,
   const Window& w = pool.window;
   const bool fits = w.height == 3 && w.width == 3 && w.stride == 2 && w.pad_height == 1 &&
                     w.pad_width == 1 && shapes.y.h == 2 * pool.dy.h &&
-                    shapes.y.w == 2 * pool.dy.w && pool.dy.c == pool.dy.stored_channels &&
-                    Stem::fits(shapes) && Positions<Stem>::fit(shapes.y);
+                    shapes.y.w == 2 * pool.dy.w && pool.dy.c == pool.dy.stored_channels;
   std::vector<PooledWgradKernel> kernels;
+  if (!fits) return kernels;
   Generation::with_type(shapes.x.type, [&](auto value) {
     using T = decltype(value);
     if constexpr (sizeof(T) == 2) {
-      const int bytes = HaloWgrad<Generation, T, Stem>::shared_bytes(shapes.y) + sizeof(Terms);
-      if (!fits || bytes > Generation::kSharedBytes) return;
-      kernels.push_back(
-          {"pooled", Stem::kFilters, Stem::kChannels, bytes, run_pooled_wgrad<Generation, T>});
+      for_stem_shapes<T>(shapes, [&](auto stem) {
+        using S = decltype(stem);
+        const int bytes = HaloWgrad<Generation, T, S>::shared_bytes(shapes.y) + sizeof(Terms<S>);
+        if (bytes > Generation::kSharedBytes) return;
+        kernels.push_back(
+            {"pooled", S::kFilters, S::kChannels, bytes, run_pooled_wgrad<Generation, T, S>});
+      });
     }
   });
   return kernels;

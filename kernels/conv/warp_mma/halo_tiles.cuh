@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/conv/warp_mma/kernels.hpp"
 #include "kernels/conv/warp_mma/warp_epilogue.cuh"
 
@@ -41,12 +43,13 @@ struct Square {
 
 // A ResNet's stem: 7 x 7 of stride 2 over 4 channels. With 2 x 2 pixels taken as one position of 16
 // channels, it is a 4 x 4 window of stride 1, whose first half row and half column are zero.
+template <int Filters>
 struct Stem {
   static constexpr bool kStem = true;
   static constexpr int kSide = 4;
   static constexpr int kPad = 2;
   static constexpr int kChannels = 16;
-  static constexpr int kFilters = 32;
+  static constexpr int kFilters = Filters;
 
   static bool fits(const ConvOperands& c) {
     const Window& w = c.window;
@@ -113,7 +116,7 @@ struct Positions {
             int MostInRegisters>
   __device__ void copy(char* to, const View& from, int start, int count, int channel) const {
     constexpr int kPieces = Layout::kPieces;
-    constexpr int kAtOnce = Generation::kAsyncCopies ? 1 : MostInRegisters / kPieces;
+    constexpr int kAtOnce = Generation::kAsyncCopies ? 1 : std::max(MostInRegisters / kPieces, 1);
     const unsigned piece = lane_id() % kPieces;
     const unsigned value = piece * kPieceValues<T>;
     const T* source =
@@ -157,16 +160,27 @@ struct Positions {
   bool backwards;
 };
 
-// Calls use(value, shape) for the widest shape that fits, if there is one.
+// Calls use(shape) for each that fits. 64 filters copy x half as often, but their tiles have no
+// room for f32 or for large images.
+template <class T, class Use>
+void for_stem_shapes(const ConvOperands& c, Use use) {
+  if (!Positions<Stem<32>>::fit(c.y)) return;
+  if constexpr (sizeof(T) == 2) {
+    if (Stem<64>::fits(c)) use(Stem<64>{});
+  }
+  if (Stem<32>::fits(c)) use(Stem<32>{});
+}
+
+// Calls use(value, shape) for the widest square that fits, or for the stems.
 template <class Generation, bool WithStem, class Use>
-void with_halo_shape(const ConvOperands& c, Use use) {
+void for_halo_shapes(const ConvOperands& c, Use use) {
   Generation::with_type(c.x.type, [&](auto value) {
-    if (!Positions<Stem>::fit(c.y)) return;
-    if (Square<32>::fits(c)) return use(value, Square<32>{});
-    if (Square<16>::fits(c)) return use(value, Square<16>{});
     if constexpr (WithStem) {
-      if (Stem::fits(c)) use(value, Stem{});
+      for_stem_shapes<decltype(value)>(c, [&](auto stem) { use(value, stem); });
     }
+    if (!Positions<Square<16>>::fit(c.y)) return;
+    if (Square<32>::fits(c)) return use(value, Square<32>{});
+    if (Square<16>::fits(c)) use(value, Square<16>{});
   });
 }
 

@@ -4,13 +4,12 @@
 
 #include "kernels/conv/warp_mma/halo_tiles.cuh"
 
-// The wgrad of a small-channel convolution. It adds to the f32 dw with
-// atomics.
+// The wgrad of a small-channel convolution. It adds to the f32 dw with atomics.
 //
-// A block owns 16 or 32 filters and channels, over every n-th tile of 256 positions
-// (halo_tiles.cuh). A warp owns 16 filters x 16 channels for all taps, and shares the tile's
-// positions with the other warps that own the same. The window's rows shift x and its columns shift
-// dy, so six fragments make nine products.
+// A block owns up to 64 filters and 32 channels, over every n-th tile of 256 positions
+// (halo_tiles.cuh). A warp owns 16 filters x 16 channels for all taps, or for half of a stem's, and
+// shares the tile's positions with the other warps that own the same. The window's rows shift x and
+// its columns shift dy, so six fragments make nine products.
 namespace scalebench::kernels::warp_mma {
 
 template <class S>
@@ -25,13 +24,18 @@ struct HaloWgradArguments {
 template <class Generation, class T, class S>
 struct HaloWgrad {
   using Mma = typename Generation::template Mma<T>;
-  using Tile = WarpTile<Generation, T, S::kSide * kFragment, S::kSide * kFragment>;
+  // Half a stem's window halves the registers, so twice the warps fit. That needs more loads of
+  // fragments, which Volta cannot afford: they conflict in shared memory's banks.
+  static constexpr int kWindowParts = S::kStem && Generation::kAsyncCopies ? 2 : 1;
+  static constexpr int kOwnColumns = S::kSide / kWindowParts;
+  using Tile = WarpTile<Generation, T, kOwnColumns * kFragment, S::kSide * kFragment>;
   using X = typename Generation::template TransposedHaloRows<T, S::kChannels>;
   using Dy = typename Generation::template TransposedHaloRows<T, S::kFilters>;
-  static constexpr int kWarps = S::kStem ? 4 : 8;
+  static constexpr int kWarps = S::kStem ? 4 * kWindowParts : 8;
   static constexpr int kThreads = 32 * kWarps;
   static constexpr int kWarpsAcross = S::kChannels / kFragment;
-  static constexpr int kOwners = S::kFilters / kFragment * kWarpsAcross;
+  static constexpr int kTapFragments = S::kFilters / kFragment * kWarpsAcross;
+  static constexpr int kOwners = kWindowParts * kTapFragments;
   static constexpr int kDyRows = kTilePositions + S::kSide - 1;
   static constexpr int kDyBytes = divide_up(kDyRows * Dy::kPitch, 128) * 128;
   static constexpr int kFragmentPieces = kFragment / kPieceValues<T>;
@@ -54,7 +58,7 @@ struct HaloWgrad {
                                    float* shared) {
     constexpr int kWarpValues = S::kSide * kFragmentValues;
 #pragma unroll
-    for (int column = 0; column < S::kSide; ++column) {
+    for (int column = 0; column < kOwnColumns; ++column) {
       __syncthreads();
 #pragma unroll
       for (int row = 0; row < S::kSide; ++row) {
@@ -70,10 +74,11 @@ struct HaloWgrad {
 #pragma unroll
           for (int k = 0; k < 4; ++k) total[k] += part[k];
         }
-        const unsigned owner = i / kWarpValues;
+        const unsigned owner = i / kWarpValues % kTapFragments;
+        const unsigned first_column = i / kWarpValues / kTapFragments * kOwnColumns;
         const int index = S::weight_index(
             dw, filter + owner / kWarpsAcross * kFragment + i / kFragment % kFragment,
-            i / kFragmentValues % S::kSide * S::kSide + column,
+            i / kFragmentValues % S::kSide * S::kSide + first_column + column,
             channel + owner % kWarpsAcross * kFragment + i % kFragment);
         if (index >= 0) ptx::red_add<4>(dw.as<float>() + index, total);
       }
@@ -104,7 +109,8 @@ struct HaloWgrad {
     const int part = blockIdx.x - team * a.parts.value;
     const int filter = a.across.divide(part) * S::kFilters;
     const int channel = (part - a.across.divide(part) * a.across.value) * S::kChannels;
-    const unsigned owner = warp_id() % kOwners;
+    const unsigned owner = warp_id() % kTapFragments;
+    const int shift = S::kSide - 1 - warp_id() % kOwners / kTapFragments * kOwnColumns;
     griddep_wait();
     const auto gradient = dy_of(filter, team == 0 && channel == 0);
     const auto copy_tile = [&](int tile, char* to) {
@@ -138,7 +144,7 @@ struct HaloWgrad {
         const int own = i + warp_id() / kOwners * Tile::kDepth;
         product.template add_products<typename Mma::TransposedA, typename Mma::TransposedB>(
             [&](auto& factor, int column) {
-              Mma::template load<Dy>(factor, dy + (own + S::kSide - 1 - column) * Dy::kPitch,
+              Mma::template load<Dy>(factor, dy + (own + shift - column) * Dy::kPitch,
                                      owner / kWarpsAcross * kFragmentPieces);
             },
             [&](auto& factor, int row) {
@@ -189,7 +195,7 @@ void run_halo_wgrad(const ConvOperands& c, const Queue& queue) {
 template <class Generation>
 std::vector<WgradKernel> halo_wgrad_kernels(const ConvOperands& shapes) {
   std::vector<WgradKernel> kernels;
-  with_halo_shape<Generation, true>(shapes, [&](auto value, auto shape) {
+  for_halo_shapes<Generation, true>(shapes, [&](auto value, auto shape) {
     using T = decltype(value);
     using S = decltype(shape);
     const int bytes = HaloWgrad<Generation, T, S>::shared_bytes(shapes.y);

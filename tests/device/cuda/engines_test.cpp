@@ -58,6 +58,7 @@ std::vector<Case> all_cases() {
       cases.push_back({{tiny_graph(name).graph, batch_size}, {Precision::fp16, kernels}});
     }
   }
+  cases.push_back({{tiny_graph("bottleneck").graph, 241}, {Precision::fp16, Kernels::ampere}});
   cases.push_back({{tiny_graph("bottleneck_odd").graph, 2401}, {Precision::tf32, Kernels::hopper}});
   for (const char* name : {"basic_odd", "wide_bottleneck", "biases"}) {
     for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::fp16,
