@@ -84,6 +84,7 @@ struct Buffer {
   std::size_t bytes = 0;
   bool persistent = false;  // keeps its contents from step to step
   std::size_t offset = 0;   // in the arena
+  bool lends = false;       // a part that every pass overwrites may hold scratch until then
 };
 
 // The views hide any padding channels and rows.
@@ -95,7 +96,8 @@ struct Parameter {
   bool of_linear_layer = false;  // the matrix of one, or of a language model's classifier
 };
 
-// Persistent, so readable between steps. An evaluation has no velocity, gradients or learning rate.
+// Persistent, so readable between steps. A forward pass overwrites the gradients with scratch. An
+// evaluation has no velocity, gradients or learning rate.
 struct StepState {
   Tensor images;  // hides any padding channel
   Tensor tokens;  // a language model has these in place of images, and a label for each

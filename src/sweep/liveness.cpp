@@ -53,8 +53,9 @@ std::string dead_gradients(device::Executable& step) {
 }  // namespace
 
 std::string what_has_died(device::Executable& step, const device::Progress& progress) {
+  const std::string gradients = dead_gradients(step);
   const std::string activations = dead_activations(step, progress);
-  return activations.empty() ? dead_gradients(step) : activations;
+  return activations.empty() ? gradients : activations;
 }
 
 }  // namespace scalebench::measure

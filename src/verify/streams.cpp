@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstddef>
@@ -17,14 +18,26 @@ namespace {
 
 using plan::Operand;
 
-bool share_memory(const plan::Buffer& a, const plan::Buffer& b) {
-  return a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
+// Bytes [first, end) of the arena.
+struct Range {
+  std::size_t first, end;
+
+  [[nodiscard]] bool meets(const Range& other) const {
+    return first < other.end && other.first < end;
+  }
+};
+
+Range range_of(const plan::Buffer& buffer) { return {buffer.offset, buffer.offset + buffer.bytes}; }
+
+Range range_of(const plan::Plan& plan, const plan::Tensor& tensor) {
+  const std::size_t first = plan.buffers[tensor.buffer].offset + tensor.offset;
+  return {first, first + tensor.stored_bytes()};
 }
 
 bool conflict(const plan::Plan& plan, const Operand& a, const Operand& b) {
   if (a.access == plan::Access::read && b.access == plan::Access::read) return false;
   if (a.tensor.buffer == b.tensor.buffer) return overlap(a.tensor, b.tensor);
-  return share_memory(plan.buffers[a.tensor.buffer], plan.buffers[b.tensor.buffer]);
+  return range_of(plan, a.tensor).meets(range_of(plan, b.tensor));
 }
 
 std::string name_of(const plan::Plan& plan, int index) {
@@ -58,6 +71,33 @@ void find_races(const plan::Plan& plan, const std::vector<std::vector<Operand>>&
   }
 }
 
+// Whether the lender leaves these bytes alone up to operation `last`, and then overwrites them all
+// before it reads any.
+bool lends_rightly(const plan::Plan& plan, const std::vector<std::vector<Operand>>& operands,
+                   plan::BufferId lender, const Range& bytes, int last) {
+  if (!plan.buffers[lender].lends) return false;
+  std::vector<Range> written;
+  for (int i = 0; i < std::ssize(operands); ++i) {
+    for (const Operand& operand : operands[i]) {
+      if (operand.tensor.buffer != lender) continue;
+      const Range own = range_of(plan, operand.tensor);
+      if (!own.meets(bytes)) continue;
+      if (i <= last) return false;
+      if (operand.access == plan::Access::write) {
+        written.push_back(own);
+        continue;
+      }
+      std::ranges::sort(written, {}, &Range::first);
+      std::size_t clean = std::max(own.first, bytes.first);
+      for (const Range& range : written) {
+        if (range.first <= clean) clean = std::max(clean, range.end);
+      }
+      if (clean < std::min(own.end, bytes.end)) return false;
+    }
+  }
+  return true;
+}
+
 void find_early_reuse(const plan::Plan& plan, const std::vector<std::vector<Operand>>& operands,
                       Findings& findings) {
   struct Life {
@@ -73,10 +113,15 @@ void find_early_reuse(const plan::Plan& plan, const std::vector<std::vector<Oper
       if (plan.buffers[operand.tensor.buffer].persistent) life = {0, count};
     }
   }
-  for (std::size_t a = 0; a < lives.size(); ++a) {
-    for (std::size_t b = 0; b < a && lives[a].first >= 0; ++b) {
+  const auto borrows = [&](plan::BufferId scratch, plan::BufferId lender) {
+    return lends_rightly(plan, operands, lender, range_of(plan.buffers[scratch]),
+                         lives[scratch].last);
+  };
+  for (plan::BufferId a = 0; a < std::ssize(lives); ++a) {
+    for (plan::BufferId b = 0; b < a && lives[a].first >= 0; ++b) {
       if (lives[a].last < lives[b].first || lives[b].last < lives[a].first) continue;
-      if (!share_memory(plan.buffers[a], plan.buffers[b])) continue;
+      if (!range_of(plan.buffers[a]).meets(range_of(plan.buffers[b]))) continue;
+      if (borrows(a, b) || borrows(b, a)) continue;
       findings.failures.push_back(
           fmt::format("tensors of {} and of {} share memory while both are in use",
                       plan.buffers[b].name, plan.buffers[a].name));

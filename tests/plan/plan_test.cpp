@@ -81,6 +81,31 @@ std::string reuse_while_live(const Plan& plan) {
     }
     return true;
   };
+  // Every byte that they share is overwritten, and each use of such a byte follows the scratch's.
+  const auto borrows = [&](std::size_t scratch, std::size_t lender) {
+    const Buffer& own = plan.buffers[scratch];
+    const Buffer& other = plan.buffers[lender];
+    if (own.persistent || !other.lends) return false;
+    const auto shared_bytes = [&](std::size_t first, std::size_t count) {
+      const std::size_t end = std::min(first + count, own.offset + own.bytes);
+      return end - std::min(end, std::max(first, own.offset));
+    };
+    std::map<std::size_t, std::size_t> overwritten;  // by offset
+    for (const Use& use : uses[lender]) {
+      const Tensor& t = use.operand.tensor;
+      const std::size_t bytes = shared_bytes(other.offset + t.offset, t.stored_bytes());
+      if (bytes == 0) continue;
+      for (const Use& earlier : uses[scratch]) {
+        if (earlier.pass == use.pass && !order.before(earlier.operation, use.operation))
+          return false;
+      }
+      if (use.operand.access == Access::write && all[use.operation].phase != Phase::update)
+        overwritten[t.offset] = bytes;
+    }
+    std::size_t total = 0;
+    for (const auto& [offset, bytes] : overwritten) total += bytes;
+    return total == shared_bytes(other.offset, other.bytes);
+  };
   for (std::size_t a = 0; a < plan.buffers.size(); ++a) {
     const Buffer& one = plan.buffers[a];
     if (one.offset % 256 != 0 || one.offset + one.bytes > plan.arena_bytes) {
@@ -90,6 +115,7 @@ std::string reuse_while_live(const Plan& plan) {
       const Buffer& other = plan.buffers[b];
       if (one.offset >= other.offset + other.bytes || other.offset >= one.offset + one.bytes)
         continue;
+      if (borrows(a, b) || borrows(b, a)) continue;
       if (one.persistent || other.persistent || !(ends_before(a, b) || ends_before(b, a))) {
         return fmt::format("buffers {} ({}) and {} ({}) collide", a, one.name, b, other.name);
       }
@@ -246,8 +272,9 @@ TEST(Plan, AVitHoldsLittleMoreThanItsBackwardPassNeeds) {
     if (buffer.persistent) scratch -= static_cast<double>(buffer.bytes);
   }
   // Each block keeps 16 times the residual stream, and two gradients of the stream are in flight.
+  // The parameters' gradients, which are not yet written, have room for two.
   constexpr double kStreamBytes = 2.0 * 256 * 197 * 768;
-  EXPECT_NEAR(scratch / kStreamBytes, 12 * 16 + 2, 0.6);
+  EXPECT_NEAR(scratch / kStreamBytes, 12 * 16 + 2 - 2, 0.6);
 }
 
 TEST(Plan, HoldsNoFusedActionThatTheDeviceRefused) {

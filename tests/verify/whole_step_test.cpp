@@ -9,6 +9,7 @@
 
 #include "device/cpu/cpu_device.hpp"
 #include "device/tensor_io.hpp"
+#include "model/catalogue.hpp"
 #include "support/thread_group.hpp"
 #include "tune/memory_fit.hpp"
 #include "verify/planted_faults.hpp"
@@ -128,6 +129,29 @@ TEST(WholeStep, NoticesMemoryThatIsUsedAgainTooEarly) {
   EXPECT_THAT(check_streams(plan).failures, IsEmpty());
   plan.buffers[plan.state.logits.buffer].offset = plan.buffers[plan.state.images.buffer].offset;
   EXPECT_THAT(check_streams(plan).failures, Contains(HasSubstr("while both are in use")));
+}
+
+TEST(WholeStep, NoticesScratchThatStaysInTheGradientsTooLongOrInTheirPadding) {
+  const plan::Plan plan = plan::make_plan(model::make_model("resnet18:classes=10", 32), {}, {}, {});
+  EXPECT_THAT(check_streams(plan).failures, IsEmpty());
+  // One value of scratch at this offset of the gradients, which one new operation uses.
+  const auto failures_with = [&](std::size_t offset, bool at_start) {
+    plan::Plan changed = plan;
+    plan::Tensor scratch = plan.state.learning_rate;
+    scratch.buffer = static_cast<plan::BufferId>(plan.buffers.size());
+    changed.buffers.push_back(
+        {.name = "planted",
+         .bytes = scratch.stored_bytes(),
+         .offset = plan.buffers[plan.state.gradients.buffer].offset + offset});
+    (at_start ? changed.operations.front() : changed.operations.back()).action =
+        plan::Fill{scratch, 1};
+    return check_streams(changed).failures;
+  };
+  const auto planted = Contains(HasSubstr("planted share memory"));
+  const plan::Tensor& bias = plan.parameters.back().gradient;
+  EXPECT_THAT(failures_with(bias.offset, true), IsEmpty());
+  EXPECT_THAT(failures_with(bias.offset, false), planted);
+  EXPECT_THAT(failures_with(bias.offset + bias.stored_bytes(), true), planted);
 }
 
 TEST(Fold, IsAsAccurateAsThePlainStepOnHardWeights) {

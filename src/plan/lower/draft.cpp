@@ -36,6 +36,7 @@ Draft::Draft(const Workload& workload, const Abilities& device_abilities, const 
       accumulators_(add_buffer("accumulators", false)) {
   plan.workload = workload;
   plan.format = choices.format;
+  plan.buffers[gradients_buffer].lends = true;
 }
 
 BufferId Draft::add_buffer(const std::string& name, bool persistent) {
