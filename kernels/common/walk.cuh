@@ -30,10 +30,10 @@ struct Walk {
 struct Grain {
   int items;
   int blocks_per_multiprocessor;
+  bool sums = false;  // then there is one wave, since every block ends in atomics
 };
 
 inline constexpr Grain kStreaming{4, 32};
-inline constexpr Grain kSumming{4, 4};  // one wave, since every block ends in atomics
 inline constexpr Grain kGathering{1, 32};
 
 template <class T, int V, bool ChannelsLast>
@@ -44,9 +44,17 @@ class Walker {
   static constexpr int kValues = V;
   static constexpr int kChannels = ChannelsLast ? V : 1;  // of one thread
 
+  // The atomics of a span's blocks queue up in the L2 cache. So where spans are wide, a kernel that
+  // sums has half the blocks, with twice the fetches in flight.
+  static constexpr int kSummingDepth = kChannels > 1 ? 2 : 1;
+  static constexpr int kSummingBlocks = 4 / kSummingDepth;
+  static constexpr Grain kSumming{4 * kSummingDepth, kSummingBlocks, true};
+
   static Walk share_out(const View& view, Grain grain, const Queue& queue) {
     constexpr int kWidestSpan = 128;
-    int lanes = ChannelsLast ? std::min(view.c / V, kWidestSpan / V) : 1;
+    // With two spans, each has half the blocks.
+    const int widest = grain.sums && view.c <= kWidestSpan ? kWidestSpan / 2 : kWidestSpan;
+    int lanes = ChannelsLast ? std::min(view.c / V, widest / V) : 1;
     while (view.c / kChannels % lanes != 0) --lanes;
     const int spans = view.c / kChannels / lanes;
     const int pass = kThreads / lanes * (V / kChannels);
@@ -57,8 +65,7 @@ class Walker {
     int items =
         std::clamp(passes * spans / queue.multiprocessors, 1, grain.items * (V == 1 ? 2 : 1));
     // Later waves take later runs, so that the walk as a whole still goes one way.
-    const bool waves = grain.blocks_per_multiprocessor > kSumming.blocks_per_multiprocessor;
-    if (waves) items *= divide_up(passes, most_blocks * items);
+    if (!grain.sums) items *= divide_up(passes, most_blocks * items);
     const int runs = divide_up(passes, items);
     return {view.pixels(),
             Divisor(view.h * view.w),

@@ -35,14 +35,15 @@ template <class W>
 __global__ void __launch_bounds__(kThreads) channel_sums_kernel(Walk walk, View x, double* totals) {
   const W walker(walk);
   Sums<W> sums;
-  walker.template for_each<W::ahead(1)>(
+  walker.template for_each<W::kSummingDepth * W::ahead(1)>(
       [&](int pixel) { return walker.read(x, pixel); },
       [&](int, const typename W::Values& values) { sums.add(values); });
   sums.add_to_global(walker, totals, x.c);
 }
 
 template <class W, int Norms, bool Summing = false>
-__global__ void __launch_bounds__(kThreads, 4) normalize_kernel(Walk walk, Normalize a) {
+__global__ void __launch_bounds__(kThreads, Summing ? W::kSummingBlocks : 4)
+    normalize_kernel(Walk walk, Normalize a) {
   const W walker(walk);
   float terms[Norms + 1][W::kChannels];  // the offset, then each norm's multiplier
   walker.share(terms, [&](int channel, float* made) {
@@ -67,7 +68,7 @@ __global__ void __launch_bounds__(kThreads, 4) normalize_kernel(Walk walk, Norma
     return inputs;
   };
   Sums<W> sums;
-  walker.template for_each<W::ahead(Summing ? 2 : Norms)>(
+  walker.template for_each<Summing ? W::kSummingDepth * W::ahead(2) : W::ahead(Norms)>(
       fetch, [&](int pixel, const Inputs& inputs) {
         float y[W::kValues];
         unsigned positive = 0;
@@ -91,7 +92,7 @@ __global__ void __launch_bounds__(kThreads, 4) normalize_kernel(Walk walk, Norma
 void channel_sums(const View& x, double* sums, const Queue& queue) {
   with_walker({x}, [&](auto tag) {
     using W = typename decltype(tag)::type;
-    const Walk walk = W::share_out(x, kSumming, queue);
+    const Walk walk = W::share_out(x, W::kSumming, queue);
     launch(channel_sums_kernel<W>, walk.grid(), queue, walk, x, sums);
   });
 }
@@ -101,7 +102,7 @@ void normalize(const Normalize& a, const Queue& queue) {
     using W = typename decltype(tag)::type;
     if (a.mask && W::kValues != kWide) throw std::logic_error("a mask is written in whole bytes");
     const bool summing = a.sums != nullptr;
-    const Walk walk = W::share_out(a.y, summing ? kSumming : kStreaming, queue);
+    const Walk walk = W::share_out(a.y, summing ? W::kSumming : kStreaming, queue);
     auto* kernel = summing ? normalize_kernel<W, 1, true> : normalize_kernel<W, 1>;
     launch(a.second.x ? normalize_kernel<W, 2> : kernel, walk.grid(), queue, walk, a);
   });
