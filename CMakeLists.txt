@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(scalebench VERSION 0.1.0 LANGUAGES C CXX
+project(scalebench VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "Multi-GPU training benchmark that says why")
 
 option(SCALEBENCH_CUDA "Build the CUDA device; without it, only --device cpu measures" ON)
