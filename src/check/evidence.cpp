@@ -13,7 +13,9 @@ namespace {
 
 using results::Is;
 
-void members(Is<Gpu> auto& gpu, auto&& visit) { visit(gpu.name, gpu.uuid, gpu.pci_address); }
+void members(Is<Gpu> auto& gpu, auto&& visit) {
+  visit(gpu.name, gpu.uuid, gpu.pci_address, gpu.serial, gpu.vbios, gpu.driver);
+}
 
 void members(Is<Survey> auto& s, auto&& visit) {
   visit(s.gpus, s.lost, s.installed, s.infiniband, s.rehearsal, s.error);

@@ -66,6 +66,8 @@ std::unique_ptr<Sensors> open_gpu_sensors(const std::string& uuid);
 struct ListedGpu {
   std::string name, uuid, pci_address;
   std::string error;  // why the driver cannot reach it; the rest is then empty
+  // Each is empty if the driver does not report it. GeForce cards have no serial number.
+  std::string serial{}, vbios{}, driver{};
 };
 
 // As nvidia-smi lists them, whatever CUDA_VISIBLE_DEVICES says. Unlike CUDA, NVML still answers for

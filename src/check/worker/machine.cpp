@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "check/worker/kernel_log.hpp"
 #include "cluster/host.hpp"
@@ -24,8 +25,12 @@ class GpuMachine final : public Machine {
     if (!survey.gpus.empty() && std::getenv("CUDA_VISIBLE_DEVICES") == nullptr) return survey;
     try {
       const std::vector<device::DeviceInfo> visible = device::visible_gpus();
-      survey.gpus.clear();
-      for (const auto& gpu : visible) survey.gpus.push_back({gpu.name, gpu.uuid, gpu.pci_address});
+      const std::vector<Gpu> listed = std::exchange(survey.gpus, {});
+      for (const auto& gpu : visible) {
+        const auto known = std::ranges::find(listed, gpu.uuid, &Gpu::uuid);
+        survey.gpus.push_back(known != listed.end() ? *known
+                                                    : Gpu{gpu.name, gpu.uuid, gpu.pci_address});
+      }
       survey.installed = std::max(survey.installed, static_cast<int>(visible.size()));
     } catch (const std::runtime_error& error) {
       survey.gpus.clear();

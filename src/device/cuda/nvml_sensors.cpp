@@ -38,6 +38,14 @@ class Nvml {
     return result;
   }
 
+  // What the function writes into a buffer; empty if it fails.
+  template <typename... Arguments>
+  std::string text(const char* name, Arguments... arguments) const {
+    std::array<char, NVML_DEVICE_NAME_V2_BUFFER_SIZE> letters{};
+    const auto size = static_cast<unsigned>(letters.size());
+    return call(name, arguments..., letters.data(), size) == NVML_SUCCESS ? letters.data() : "";
+  }
+
   [[nodiscard]] std::optional<nvmlDevice_t> find(const std::string& uuid) const {
     return get<nvmlDevice_t>("nvmlDeviceGetHandleByUUID", uuid.c_str());
   }
@@ -250,7 +258,9 @@ std::vector<ListedGpu> list_gpus() {
     const auto pci = nvml.get<nvmlPciInfo_t>("nvmlDeviceGetPciInfo_v3", gpu);
     gpus.push_back(
         {name.data(), uuid.data(),
-         pci ? fmt::format("{:04x}:{:02x}:{:02x}.0", pci->domain, pci->bus, pci->device) : ""});
+         pci ? fmt::format("{:04x}:{:02x}:{:02x}.0", pci->domain, pci->bus, pci->device) : "",
+         "", nvml.text("nvmlDeviceGetSerial", gpu), nvml.text("nvmlDeviceGetVbiosVersion", gpu),
+         nvml.text("nvmlSystemGetDriverVersion")});
   }
   return gpus;
 }
