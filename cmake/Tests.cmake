@@ -70,6 +70,10 @@ add_test(NAME scalebench_tests COMMAND scalebench_tests --gtest_brief=1
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(scalebench_tests PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
 
+# The end-to-end tests preload this into the program.
+add_library(scripted_time MODULE tests/end_to_end/scripted_time.cpp)
+target_link_libraries(scripted_time PRIVATE MPI::MPI_CXX vendor_blas ${CMAKE_DL_LIBS})
+
 set(SCALEBENCH_PASCAL_NVCC "" CACHE FILEPATH
     "A CUDA 12 nvcc; adds scalebench_tests_compute61, whose kernels are the PTX of their oldest cards")
 if(SCALEBENCH_CUDA AND SCALEBENCH_PASCAL_NVCC)

@@ -16,7 +16,7 @@ esac
 
 find_python() {
   for python in python3 /usr/bin/python3; do
-    "$python" -c 'import h5py, numpy, pytest' 2>/dev/null && return
+    "$python" -c 'import h5py, numpy, pytest, xdist' 2>/dev/null && return
   done
 }
 
@@ -24,7 +24,7 @@ find_python() {
 needs+=(
   "has_header gmock/gmock.h; libgtest-dev libgmock-dev; gtest gmock"
   "has_header rapidcheck.h; librapidcheck-dev; rapidcheck"
-  "find_python; python3-h5py python3-pytest; h5py pytest"
+  "find_python; python3-h5py python3-pytest python3-pytest-xdist; h5py pytest pytest-xdist"
   "test -d /usr/share/datasets/fashion-mnist; dataset-fashion-mnist;"
   "has h5dump; hdf5-tools;"
   "has ip tc; iproute2;"
@@ -41,5 +41,9 @@ cd "$root"
 status=0
 # Hundreds of GPU tests may skip for one reason, which is printed once.
 ctest --test-dir "$build_dir" --verbose --no-tests=error | sed '/: Skipped$/d' | uniq || status=1
-SCALEBENCH=$build_dir/scalebench "$python" -m pytest --quiet --durations=5 || status=1
+export SCALEBENCH=$build_dir/scalebench
+# The tests of one file stay in one process, since they may share a run or a Slurm cluster.
+"$python" -m pytest --quiet --durations=5 -m "not alone" \
+  --numprocesses "${JOBS:-$(nproc)}" --maxprocesses 8 --dist loadfile || status=1
+"$python" -m pytest --quiet -m alone || status=1
 exit "$status"

@@ -28,11 +28,21 @@ class Program:
         self.binary = binary
         self.folder = folder
         self.environment = os.environ | MPI_SETTINGS | {"XDG_CACHE_HOME": str(folder / ".cache")}
+        self.wrapper = []
         self.started = []
+
+    def script_time(self, **settings):
+        """From now on the program runs under scripted_time.cpp, which explains the settings."""
+        library = self.binary.with_name("libscripted_time.so")
+        assert library.is_file(), f"{library} is missing: build the target scripted_time"
+        # AddressSanitizer would otherwise insist on being loaded first.
+        sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+        settings |= {"LD_PRELOAD": library, "ASAN_OPTIONS": sanitizer}
+        self.wrapper = ["env", *(f"{name}={value}" for name, value in settings.items())]
 
     def command(self, *arguments, ranks=None):
         launcher = ["mpirun", "-np", ranks] if ranks else []
-        return [str(word) for word in (*launcher, self.binary, *arguments)]
+        return [str(word) for word in (*launcher, *self.wrapper, self.binary, *arguments)]
 
     def spawn(self, command, env=None, **options):
         """Starts any command, with text pipes. It is ended, if need be, when the test is over."""
@@ -72,6 +82,13 @@ class Program:
                     os.killpg(process.pid, signal.SIGKILL)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_mpi_folder(tmp_path_factory):
+    """Open MPI names its files by host and process id, which repeat in parallel namespaces."""
+    folder = str(tmp_path_factory.mktemp("mpi"))
+    os.environ.update(OMPI_MCA_orte_tmpdir_base=folder, PRTE_MCA_prte_tmpdir_base=folder)
+
+
 @pytest.fixture(scope="session")
 def root():
     return ROOT
@@ -108,3 +125,9 @@ def private():
     if subprocess.run([*command, "true"], capture_output=True).returncode != 0:
         pytest.skip("this user may not make namespaces")
     return command
+
+
+@pytest.fixture(scope="session")
+def four_hosts(private):
+    """The start of an mpirun over four hosts."""
+    return [*private, "bash", ROOT / "tests" / "end_to_end" / "four_hosts.sh", "10gbit " * 4]

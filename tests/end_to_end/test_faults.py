@@ -18,6 +18,8 @@ import pytest
 from test_run import BRIEF, TINY, curves, statuses
 
 ENDLESS = (*TINY, "--steps", 10**8, "--warmup", 1)
+ENDLESS_WARMUP = (*TINY, "--warmup", 10**8)
+PATIENCE = 300  # seconds, after which a test gives up; no assertion is about speed
 SWEEP = (*BRIEF, "--batch-size", "2,3,4", "-o", "x.h5")
 
 
@@ -48,12 +50,41 @@ def read_until(job, words):
     return seen
 
 
-def assert_all_end(pids):
-    deadline = time.monotonic() + 10
-    # A dying process keeps its files, and so its locks, for longer than its memory.
-    while any(glob.glob(f"/proc/{pid}/task/*/fd/*") for pid in pids):
-        assert time.monotonic() < deadline, "a rank is still running"
+def wait_until(condition, otherwise):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, otherwise
         time.sleep(0.05)
+
+
+def assert_all_end(pids):
+    # A dying process keeps its files, and so its locks, for longer than its memory.
+    def have_ended():
+        return not any(glob.glob(f"/proc/{pid}/task/*/fd/*") for pid in pids)
+
+    wait_until(have_ended, "a rank is still running")
+
+
+class WatchedJob:
+    """An endless job whose watchdogs start only once it trains, however slowly it starts."""
+
+    def __init__(self, scalebench, *options, ranks):
+        self.ticks = scalebench.folder / "ticks"
+        scalebench.script_time(WATCHDOG_TICKS=self.ticks)
+        self.process = scalebench.start(*ENDLESS_WARMUP, *options, ranks=ranks)
+        read_until(self.process, "warming up")
+        self.ranks = ranks_of(self.process)
+
+    def watch(self, ticks):
+        """Lets each rank's watchdog look that many times more, a tenth of a second apart."""
+        self.ticks.write_text("")
+
+        def have_looked():
+            assert self.process.poll() is None, self.process.stderr.read()
+            seen = self.ticks.read_text().split()
+            return all(seen.count(str(pid)) > ticks for pid in self.ranks.values())
+
+        wait_until(have_looked, "a watchdog has stopped")
 
 
 def finished_points(path):
@@ -76,22 +107,17 @@ def samples(point):
     return point["step_ms"], point["compute_ms"], point["loss"]
 
 
-@pytest.fixture(scope="module")
-def sweep_seconds(module_scalebench):
-    start = time.monotonic()
-    module_scalebench(*SWEEP, ranks=2)
-    return time.monotonic() - start
-
-
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SCALEBENCH_KILLS", 6))))
-def test_a_killed_job_keeps_what_it_reported_and_resumes(scalebench, tmp_path, sweep_seconds, seed):
+def test_a_killed_job_keeps_what_it_reported_and_resumes(scalebench, tmp_path, seed):
     choose = random.Random(seed)
     job = scalebench.start(*SWEEP, "--resume", ranks=2)
-    time.sleep(choose.uniform(0, sweep_seconds))
+    # Each of the six points says that it warms up, that it is timed, and its rate.
+    progress = "".join(job.stderr.readline() for _ in range(choose.randrange(3 * 6)))
     ranks = ranks_of(job)
     victim = ranks.get(choose.choice([0, 1, "launcher"]), job.pid)
     subprocess.run(["kill", choose.choice(["-KILL", "-TERM"]), str(victim)], capture_output=True)
-    _, progress = job.communicate(timeout=60)
+    progress += job.stderr.read()
+    job.wait(timeout=PATIENCE)
     assert_all_end(ranks.values())
 
     kept = finished_points(tmp_path / "x.h5")
@@ -116,24 +142,23 @@ def test_resuming_a_finished_file_changes_nothing(scalebench, tmp_path):
 
 @pytest.mark.parametrize("frozen", [0, 1, 2], ids=["rank 0", "a busy rank", "an idle rank"])
 def test_a_frozen_rank_is_named_and_ends_the_job(scalebench, frozen):
-    job = scalebench.start(*ENDLESS, "--gpu-counts", 2, "--timeout", 4, ranks=3)
-    read_until(job, "warming up")
-    time.sleep(1)  # for the phase to reach the other ranks
-    ranks = ranks_of(job)
-    os.kill(ranks[frozen], signal.SIGSTOP)
-    _, errors = job.communicate(timeout=4 + 10)
-    assert job.returncode == 1
+    job = WatchedJob(scalebench, "--gpu-counts", 2, "--timeout", 4, ranks=3)
+    job.watch(ticks=1)  # for the phase to reach the other ranks
+    os.kill(job.ranks[frozen], signal.SIGSTOP)
+    _, errors = job.process.communicate(timeout=PATIENCE)
+    assert job.process.returncode == 1
     assert frozen == 0 or "interrupted" not in errors
     (message,) = [line for line in errors.splitlines() if "timed out" in line]
     assert "resnet20 fp32, batch 2, 2 ranks" in message
-    assert f"from rank {frozen} on {os.uname().nodename} for" in message
-    assert_all_end(ranks.values())
+    # By the watchdog's own clock, which skips at most a second.
+    assert re.search(f"from rank {frozen} on {os.uname().nodename} for [2-5] s", message)
+    assert_all_end(job.ranks.values())
 
 
 def test_a_rank_that_never_starts_mpi_ends_the_job(scalebench):
     command = scalebench.command(*BRIEF, "--timeout", 2, ranks=1)
-    result = scalebench.run([*command, ":", "-np", 1, "sleep", 100], code=1, timeout=2 + 10)
-    assert "timed out while starting MPI" in result.stderr
+    result = scalebench.run([*command, ":", "-np", 1, "sleep", 2 * PATIENCE], code=1)
+    assert "timed out while starting MPI: no progress for 2 s" in result.stderr
 
 
 def test_a_dead_rank_ends_the_job(scalebench):
@@ -141,26 +166,27 @@ def test_a_dead_rank_ends_the_job(scalebench):
     read_until(job, "warming up")
     ranks = ranks_of(job)
     os.kill(ranks[1], signal.SIGKILL)
-    assert job.wait(timeout=20) != 0
+    assert job.wait(timeout=PATIENCE) != 0
     assert_all_end(ranks.values())
 
 
 def test_long_work_and_a_suspended_job_are_no_hang(scalebench):
-    job = scalebench.start(*BRIEF, "--duration", 6, "--gpu-counts", 1, "--timeout", 3, ranks=2)
-    read_until(job, "warming up")
-    ranks = ranks_of(job)
+    job = WatchedJob(scalebench, "--gpu-counts", 1, "--timeout", 3, ranks=2)
+    job.watch(ticks=40)
     for pause, wait in ((signal.SIGSTOP, 4), (signal.SIGCONT, 0)):
-        for pid in ranks.values():
+        for pid in job.ranks.values():
             os.kill(pid, pause)
         time.sleep(wait)
-    assert job.wait(timeout=60) == 0
+    job.watch(ticks=10)
+    job.process.terminate()
+    assert "timed out" not in job.process.communicate(timeout=PATIENCE)[1]
 
 
 def test_an_interruption_is_a_failure_that_leaves_only_the_file(scalebench, tmp_path):
     job = scalebench.start(*ENDLESS, "-o", "x.h5")
     read_until(job, "warming up")
     job.send_signal(signal.SIGINT)
-    assert job.wait(timeout=10) == 1
+    assert job.wait(timeout=PATIENCE) == 1
     assert os.listdir(tmp_path) == ["x.h5"]
 
 
@@ -189,13 +215,14 @@ def test_a_second_job_cannot_take_the_output(scalebench, tmp_path):
 
 
 def test_without_locks_a_job_moves_aside_for_another(scalebench, tmp_path):
-    first = scalebench.start(*BRIEF, "--duration", 2, "--label", "first", "-o", "x.h5")
-    read_until(first, "warming up")
-    first.send_signal(signal.SIGSTOP)
+    scalebench.script_time(PAUSE_ONCE_THERE="x.h5")
+    first = scalebench.start(*BRIEF, "--label", "first", "-o", "x.h5")
+    assert os.WIFSTOPPED(os.waitpid(first.pid, os.WUNTRACED)[1])
+    scalebench.script_time()
     (tmp_path / ".x.h5.lock").unlink()
     scalebench(*BRIEF, "--label", "second", "-o", "x.h5", "--overwrite")
     first.send_signal(signal.SIGCONT)
-    assert "x-2.h5" in first.communicate(timeout=60)[1]
+    assert "x-2.h5" in first.communicate(timeout=PATIENCE)[1]
     for name, label in (("x-2.h5", "first"), ("x.h5", "second")):
         (curve,) = curves(tmp_path / name)
         assert (curve.attrs["label"], statuses(curve)) == (label, ["ok"])
@@ -216,40 +243,26 @@ def test_ranks_with_other_options_stop_together(scalebench, other, words):
     assert result.stderr.count(words) == 1
 
 
-def test_strict_fails_a_run_with_a_straggler(scalebench, tmp_path):
-    job = scalebench.start(*TINY, "--steps", 60, "--warmup", 1, "--strict", ranks=2)
-    read_until(job, "warming up")
-    slowed = ranks_of(job)[1]
-    while job.poll() is None:
-        for pause, seconds in ((signal.SIGSTOP, 0.008), (signal.SIGCONT, 0.002)):
-            try:
-                os.kill(slowed, pause)
-            except ProcessLookupError:
-                break
-            time.sleep(seconds)
-    assert job.returncode == 3
-    assert "The straggler is rank 1" in " ".join(job.stdout.read().split())
+def test_strict_fails_a_run_with_a_straggler(scalebench):
+    scalebench.script_time(SCRIPTED_GFLOPS="10 10")
+    scalebench(*BRIEF, "--strict", ranks=2)
+    scalebench.script_time(SCRIPTED_GFLOPS="10 8")
+    said = " ".join(scalebench(*BRIEF, "--strict", ranks=2, code=3).stdout.split())
+    assert "The straggler is rank 1" in said and "25% longer" in said
 
 
-@pytest.fixture
-def four_hosts(root, private):
-    """The start of an mpirun over four hosts whose links have this rate."""
-    script = root / "tests" / "end_to_end" / "four_hosts.sh"
-    return lambda rate: [*private, "bash", script, " ".join([rate] * 4)]
-
-
-def test_a_throttled_link_is_put_down_to_communication(scalebench, tmp_path, four_hosts):
-    run = scalebench.command(*TINY, "--steps", 4, "--warmup", 1, "-o", "x.h5")
-    scalebench.run([*four_hosts("10mbit"), "-np", 2, *run])
+def test_a_slow_link_is_put_down_to_communication(scalebench, tmp_path):
+    scalebench.script_time(SCRIPTED_GFLOPS=10, SCRIPTED_MBIT=10)
+    scalebench(*BRIEF, "-o", "x.h5", ranks=2)
     (curve,) = curves(tmp_path / "x.h5")
     # Each of two ranks sends as many bytes as it has gradients.
     implied_ms = curve["points/2"].attrs["allreduce_bytes"] * 8 / 10e6 * 1000
-    assert curve["communication_ms"][1] == pytest.approx(implied_ms, rel=0.15)
+    assert curve["communication_ms"][1] == pytest.approx(implied_ms, rel=0.001)
 
 
 def test_points_fill_nodes_in_turn_whatever_the_launchers_order(scalebench, tmp_path, four_hosts):
     round_robin = ("-np", 8, "--map-by", "node:oversubscribe")
-    scalebench.run([*four_hosts("1gbit"), *round_robin, *scalebench.command(*BRIEF, "-o", "x.h5")])
+    scalebench.run([*four_hosts, *round_robin, *scalebench.command(*BRIEF, "-o", "x.h5")])
     (curve,) = curves(tmp_path / "x.h5")
     assert list(curve["gpus"]) == [1, 2, 4, 8]
     assert list(curve["nodes"]) == [1, 1, 2, 4]

@@ -127,15 +127,15 @@ def test_what_cannot_be_predicted_is_refused(scalebench, point, options, message
     assert not (scalebench.folder / "o.h5").exists()
 
 
-def test_cpu_ranks_over_a_throttled_link_are_predicted(scalebench, root, private):
-    hosts = [*private, "bash", root / "tests" / "end_to_end" / "four_hosts.sh", "400mbit " * 4]
-    work = "--device cpu --model resnet18 --image-size 32 --batch-size 2 --steps 10 --warmup 1"
+def test_cpu_ranks_over_a_slow_link_are_predicted(scalebench, four_hosts):
+    scalebench.script_time(SCRIPTED_GFLOPS=50, SCRIPTED_MBIT=400)
+    work = "--device cpu --model resnet18 --image-size 32 --batch-size 2 --steps 2 --warmup 1"
     for arguments in (
         f"{work} --gpu-counts 1,2 -o measured.h5",
         "probe --device cpu --only allreduce --gpu-counts 2 -o link.h5",
     ):
-        scalebench.run([*hosts, *scalebench.command(*arguments.split())])
+        scalebench.run([*four_hosts, *scalebench.command(*arguments.split())])
     measured = rows_of(scalebench, "show", "measured.h5")[1]["images_per_sec"]
     rows = predicted(scalebench, "measured.h5", "--gpu-counts 2 --network link.h5")
     print(f"measured {measured:.3f}, predicted {rows[1]['images_per_sec']:.3f}")
-    assert rows[1]["images_per_sec"] == pytest.approx(measured, rel=0.15)
+    assert rows[1]["images_per_sec"] == pytest.approx(measured, rel=0.03)

@@ -96,11 +96,11 @@ def test_strict_fails_when_nothing_was_measured(scalebench):
 
 
 @pytest.mark.parametrize("slow", [[], [2], [1, 3]])
-def test_of_four_hosts_only_those_with_a_throttled_link_are_named(scalebench, root, private, slow):
-    rates = " ".join("300mbit" if host in slow else "800mbit" for host in range(4))
+def test_of_four_hosts_only_those_with_a_slow_link_are_named(scalebench, four_hosts, slow):
+    rates = " ".join("300" if host in slow else "800" for host in range(4))
+    scalebench.script_time(SCRIPTED_GFLOPS=10, SCRIPTED_MBIT=rates)
     options = "probe --device cpu --only allreduce --gpu-counts 1 -o out.h5 --strict"
-    hosts = ["bash", root / "tests" / "end_to_end" / "four_hosts.sh", rates]
-    command = [*private, *hosts, *scalebench.command(*options.split())]
+    command = [*four_hosts, *scalebench.command(*options.split())]
     printed = scalebench.run(command, code=3 if slow else 0).stdout
     with h5py.File(scalebench.folder / "out.h5") as file:
         stored = " ".join(file["alarms/text"].asstr()[:]) if "alarms" in file else ""

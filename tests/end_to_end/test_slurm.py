@@ -191,6 +191,7 @@ def drained(slurm: Cluster) -> dict[str, str]:
     return dict(line.split(" ", 1) for line in lines)
 
 
+@pytest.mark.alone
 def test_acceptance_names_a_throttled_link_and_the_health_check_drains_that_node(
     slow_node2: Cluster,
 ) -> None:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Sets what `predict --accumulate 4` says against a run, for two CPU ranks on a throttled link.
+"""Sets predictions against runs of two CPU ranks, on a link that the kernel throttles.
 
 It needs the right to make network namespaces, and an otherwise idle machine.
 """
@@ -14,6 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 NAMESPACES = "unshare --net --uts --mount --pid --fork --mount-proc --kill-child"
 WORK = "--device cpu --model resnet20 --batch-size 2 --steps 10 --warmup 2"
+PROBE = "probe --device cpu --only allreduce --gpu-counts 2 --max-size 2M"
 MOST_ERROR = 0.15
 
 
@@ -29,17 +30,23 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as folder:
 
-        def last_rate(launcher: list[str], arguments: str, output: str) -> float:
+        def write(launcher: list[str], arguments: str, output: str) -> None:
             command = [*launcher, program, *arguments.split(), "-o", output]
             subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        def last_rate(launcher: list[str], arguments: str, output: str) -> float:
+            write(launcher, arguments, output)
             shown = subprocess.check_output([program, "show", output, "--format=json"], cwd=folder)
             return float(json.loads(shown)[-1]["images_per_sec"])
 
         plain = last_rate(hosts, f"{WORK} --gpu-counts 1,2", "1.h5")
+        write(hosts, PROBE, "link.h5")
+        probed = last_rate([], "predict 1.h5 --gpu-counts 2 --network link.h5", "probed.h5")
         said = last_rate([], "predict 1.h5 --gpu-counts 2 --accumulate 4", "said.h5")
         measured = last_rate(hosts, f"{WORK} --gpu-counts 2 --accumulate 4", "4.h5")
+    print(f"two ranks gave {plain:.2f} images/sec, and from a probe predict said {probed:.2f}")
     print(f"--accumulate 4 gained {measured / plain:.2f}, and predict said {said / plain:.2f}")
-    return int(abs(measured / said - 1) > MOST_ERROR)
+    return int(max(abs(plain / probed - 1), abs(measured / said - 1)) > MOST_ERROR)
 
 
 if __name__ == "__main__":
