@@ -149,6 +149,9 @@ void fields(Is<ProbeCase> auto& probe_case, auto&& visit) {
   visit("gpu_direct_rdma", probe_case.gpu_direct_rdma);
   visit("sm_clock_mhz", probe_case.sm_clock_mhz);
   visit("peak", probe_case.peak);
+  visit("link", probe_case.link);
+  visit("link_gb_per_sec", probe_case.link_gb_per_sec);
+  visit("power_limited", probe_case.power_limited);
 }
 
 void fields(Is<Probe> auto& probe, auto&& visit) {

@@ -212,8 +212,11 @@ struct ProbeCase {
   std::string transports;               // as NCCL's log names them, such as "NET/IB,P2P"
   std::optional<bool> gpu_direct_rdma;  // false if NCCL's log says that any link runs without it
   std::vector<double> samples_ms;
-  double sm_clock_mhz = kNoFigure;  // during the samples
-  double peak = kNoFigure;          // in `unit`: the most that this model of card can do
+  double sm_clock_mhz = kNoFigure;     // during the samples
+  double peak = kNoFigure;             // in `unit`: the most that this model of card can do
+  std::string link;                    // that a copy or a collective had, such as "PCIe 4 x8"
+  double link_gb_per_sec = kNoFigure;  // its line rate, one way
+  std::optional<bool> power_limited;   // whether the card met its default power limit
 };
 
 struct Probe {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -46,6 +47,8 @@ class Machine {
   virtual std::unique_ptr<device::Prober> prober() = 0;
   virtual std::unique_ptr<device::PatternMemory> memory(std::size_t words) = 0;
 };
+
+using MakeMachine = std::function<std::unique_ptr<Machine>(device::Kind)>;
 
 std::unique_ptr<Machine> this_machine(device::Kind kind);
 

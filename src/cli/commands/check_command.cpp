@@ -14,6 +14,7 @@
 #include "check/judge/judge.hpp"
 #include "check/output.hpp"
 #include "check/worker/worker.hpp"
+#include "cli/check_command.hpp"
 #include "cli/commands.hpp"
 #include "cli/launch.hpp"
 #include "cli/reading.hpp"
@@ -202,9 +203,9 @@ ExitCode check_nodes(const CheckRequest& request, cluster::Session& session) {
   return code;
 }
 
-ExitCode check_hardware(CheckRequest& request) {
+ExitCode check_hardware(CheckRequest& request, const check::MakeMachine& make_machine) {
   if (request.worker) {
-    check::serve(*check::this_machine(request.job.device));
+    check::serve(*make_machine(request.job.device));
     return ExitCode::success;
   }
   if (request.level == check::Level::burn_in) {
@@ -220,13 +221,15 @@ ExitCode check_hardware(CheckRequest& request) {
 
 }  // namespace
 
-Command check_command() {
+Command check_command() { return check_command_on(check::this_machine); }
+
+Command check_command_on(const check::MakeMachine& make_machine) {
   const auto request = std::make_shared<CheckRequest>();
   return {.name = "check",
           .summary = "Say which GPU, link or node is bad, and what to do about it",
           .examples = kCheckExamples,
           .options = check_options(*request),
-          .run = [request] { return check_hardware(*request); },
+          .run = [=] { return check_hardware(*request, make_machine); },
           .uses_mpi = true};
 }
 

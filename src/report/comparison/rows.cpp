@@ -74,6 +74,7 @@ Row full_row(const CasePool& pool) {
   add_judgement(row, pool);
   move_to_end(row, {"transports", "gpu_direct_rdma", "sm_clock_mhz", "peak"});
   row.emplace_back("of_peak", cell_of(pooled.rate.value / pooled.peak));
+  move_to_end(row, {"link", "link_gb_per_sec", "power_limited"});
   return row;
 }
 
