@@ -68,11 +68,6 @@ static_assert(std::ranges::is_sorted(kChecks, {}, &Definition::check) &&
 
 }  // namespace
 
-std::string_view name_of(Status status) {
-  if (status == Status::skip) return "skip";
-  return status == Status::pass ? "pass" : "fail";
-}
-
 std::span<const Definition> all_checks() { return kChecks; }
 
 const Definition& definition_of(Check check) { return kChecks.at(static_cast<std::size_t>(check)); }

@@ -11,9 +11,7 @@
 namespace scalebench::check {
 
 enum class Level : std::uint8_t { quick, standard, burn_in };
-enum class Status : std::uint8_t { pass, fail, skip };
-
-std::string_view name_of(Status status);
+using Status = results::CheckStatus;
 
 // In the order of the output.
 enum class Check : std::uint8_t {

@@ -195,11 +195,14 @@ results::Results as_results(const std::vector<NodeEvidence>& nodes, const std::v
     for (const GpuEvidence& gpu : node.gpus) {
       results::RankRecord& rank =
           ranks.emplace_back(results::RankRecord{.host = node.host,
+                                                 .driver = gpu.gpu.driver,
                                                  .gpu = gpu.gpu.name,
                                                  .uuid = gpu.gpu.uuid,
                                                  .pci_address = gpu.gpu.pci_address,
                                                  .node = place,
-                                                 .memory_bytes = gpu.memory_bytes});
+                                                 .memory_bytes = gpu.memory_bytes,
+                                                 .serial = gpu.gpu.serial,
+                                                 .vbios = gpu.gpu.vbios});
       if (gpu.compute_capability > 0) {
         rank.compute_capability = gpu.compute_capability;
         rank.multiprocessors = gpu.multiprocessors;
@@ -223,6 +226,11 @@ results::Results as_results(const std::vector<NodeEvidence>& nodes, const std::v
                               .cases = std::move(cases)});
   }
   for (const Row& row : rows) {
+    const Outcome& outcome = row.outcome;
+    results.checks.push_back({row.host, row.gpu, row.uuid, std::string(name_of(row)),
+                              outcome.status, outcome.measured, outcome.expected,
+                              std::string(unit_of(row)), outcome.message, outcome.source,
+                              row.pci_address});
     if (status_of(row) != Status::fail) continue;
     results.alarms.push_back({std::string(name_of(row)), failure_text(row), row.uuid, true});
   }

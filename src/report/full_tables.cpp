@@ -60,7 +60,7 @@ void add_rows(Table& table, const Results& file, View view) {
   const auto add_with_alarms = [&](Row row, std::optional<int> own_rank) {
     const auto concerns = [&](int rank) { return own_rank.value_or(rank) == rank; };
     row.emplace_back("alarms", alarm_cell(alarms, concerns));
-    move_to_end(row, {"link", "link_gb_per_sec", "power_limited"});
+    move_to_end(row, {"link", "link_gb_per_sec", "power_limited", "serial", "vbios"});
     table.add(std::move(row));
   };
   if (view == View::gpu) {

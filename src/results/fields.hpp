@@ -173,6 +173,23 @@ void fields(Is<RankRecord> auto& rank, auto&& visit) {
   visit("memory_bytes", rank.memory_bytes);
   visit("compute_capability", rank.compute_capability);
   visit("multiprocessors", rank.multiprocessors);
+  visit("serial", rank.serial);
+  visit("vbios", rank.vbios);
+}
+
+void fields(Is<CheckRecord> auto& row, auto&& visit) {
+  visit("host", row.host);
+  visit("gpu", row.gpu);
+  visit("uuid", row.uuid);
+  visit("check", row.check);
+  visit("status", row.status);
+  visit("measured", row.measured);
+  visit("expected", row.expected);
+  visit("unit", row.unit);
+  visit("message", row.message);
+  visit("source", row.source);
+  visit("pci_address", row.pci_address);
+  visit("advice", row.advice);
 }
 
 void fields(Is<LinkRecord> auto& link, auto&& visit) {

@@ -32,6 +32,7 @@ void members(Record& record, auto& archive) {
     archive(record.system);
     archive(record.curves);
     archive(record.probes);
+    archive(record.checks);
   }
 }
 

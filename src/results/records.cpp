@@ -13,6 +13,7 @@ constexpr std::array kStatusNames{"ok"sv, "invalid"sv, "out_of_memory"sv, "unsup
                                   "pending"sv};
 constexpr std::array kSourceNames{"measured"sv, "shared-gpu"sv, "imported"sv, "predicted"sv};
 constexpr std::array kScalingNames{"weak"sv, "strong"sv};
+constexpr std::array kCheckStatusNames{"pass"sv, "fail"sv, "skip"sv};
 constexpr std::array kLimitNames{""sv, "memory"sv, "arithmetic"sv, "launch"sv, "latency"sv};
 
 template <typename Enum>
@@ -35,7 +36,13 @@ std::string_view name_of(Scaling scaling) {
   return kScalingNames.at(static_cast<std::size_t>(scaling));
 }
 std::string_view name_of(Limit limit) { return kLimitNames.at(static_cast<std::size_t>(limit)); }
+std::string_view name_of(CheckStatus status) {
+  return kCheckStatusNames.at(static_cast<std::size_t>(status));
+}
 
+bool parse_name(std::string_view name, CheckStatus& status) {
+  return parse_among(kCheckStatusNames, name, status);
+}
 bool parse_name(std::string_view name, Status& status) {
   return parse_among(kStatusNames, name, status);
 }

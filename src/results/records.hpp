@@ -25,6 +25,7 @@ constexpr bool is_rate(double value) { return value >= 1e-12 && value <= 1e15; }
 enum class Status : std::uint8_t { ok, invalid, out_of_memory, unsupported, pending };
 enum class Source : std::uint8_t { measured, shared_gpu, imported, predicted };
 enum class Scaling : std::uint8_t { weak, strong };
+enum class CheckStatus : std::uint8_t { pass, fail, skip };
 
 // What limits an operation. `latency` is for one that is far below both ceilings.
 enum class Limit : std::uint8_t { unknown, memory, arithmetic, launch, latency };
@@ -33,12 +34,14 @@ std::string_view name_of(Status status);
 std::string_view name_of(Source source);
 std::string_view name_of(Scaling scaling);
 std::string_view name_of(Limit limit);
+std::string_view name_of(CheckStatus status);
 
 // Each says whether `name` is one that name_of gives.
 bool parse_name(std::string_view name, Status& status);
 bool parse_name(std::string_view name, Source& source);
 bool parse_name(std::string_view name, Scaling& scaling);
 bool parse_name(std::string_view name, Limit& limit);
+bool parse_name(std::string_view name, CheckStatus& status);
 
 // With its 95% interval or, for a prediction, its range.
 struct Estimate {
@@ -239,6 +242,24 @@ struct RankRecord {
   double memory_bytes = kNoFigure;
   std::optional<int> compute_capability;
   std::optional<int> multiprocessors;
+  std::string serial;  // these two are stored by `check`
+  std::string vbios;
+};
+
+// One check of one GPU. A check of a whole node has no `gpu`, `uuid` or `pci_address`.
+struct CheckRecord {
+  std::string host;
+  std::string gpu;
+  std::string uuid;
+  std::string check;
+  CheckStatus status = CheckStatus::skip;
+  double measured = kNoFigure;
+  double expected = kNoFigure;
+  std::string unit;
+  std::string message;
+  std::string source;  // of `expected`
+  std::string pci_address;
+  std::string advice;  // what to do about a failure; the message ends with it too
 };
 
 // Between two GPUs of one node.
@@ -267,6 +288,7 @@ struct Results {
   std::vector<Curve> curves;
   std::vector<Probe> probes;
   std::vector<Warning> alarms;  // the diagnosis's, when the file was written; the kind is the rule
+  std::vector<CheckRecord> checks;
 };
 
 }  // namespace scalebench::results

@@ -40,6 +40,8 @@ constexpr double kTimeoutSeconds = 60;
 constexpr double kBurnSeconds = 180;
 constexpr double kLongestBurnSeconds = 7 * 24 * 3600;
 
+const std::vector<std::string> kLevels{"quick", "standard", "burn-in"};
+
 enum class CheckFormat : std::uint8_t { table, json, prometheus };
 
 struct CheckRequest {
@@ -63,9 +65,7 @@ Options check_options(CheckRequest& request) {
   Options options{
       {"--level", "quick|standard|burn-in",
        "How much to check; each level includes those before it (quick)",
-       [&](auto& text) {
-         request.level = to_enum<check::Level>(text, {"quick", "standard", "burn-in"});
-       }},
+       [&](auto& text) { request.level = to_enum<check::Level>(text, kLevels); }},
       {"--duration", "SECONDS", fmt::format("How long a burn-in trains ({})", kBurnSeconds),
        [&](auto& text) { request.burn_seconds = to_number(text, 1, kLongestBurnSeconds); }},
       {"--model", "NAME", "Network to check, time and burn in, such as gpt2 (resnet50)",
@@ -193,6 +193,7 @@ ExitCode check_nodes(const CheckRequest& request, cluster::Session& session) {
   results::Results results = check::as_results(evidence, rows);
   results.command = cluster::command_line();
   results.started = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(started));
+  results.options["level"] = kLevels.at(static_cast<std::size_t>(request.level));
   results.system.commit = embedded::commit();
   for (results::Probe& probe : results.probes) analysis::set_peaks(probe);
   try {

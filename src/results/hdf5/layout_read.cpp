@@ -4,7 +4,9 @@
 #include <functional>
 
 #include "error/error.hpp"
+#include "results/acceptance.hpp"
 #include "results/fields.hpp"
+#include "results/hdf5/check_table.hpp"
 #include "results/hdf5/layout.hpp"
 #include "results/scalar.hpp"
 
@@ -220,6 +222,12 @@ Results read_layout(const Reader& root) {
     ordered.emplace(order, read_probe(name, group));
   });
   for (auto& entry : ordered) results.probes.push_back(std::move(entry.second));
+  // In a file of another command, an entry of that name is the user's own.
+  if (results.options.contains("level") && root.has("checks")) {
+    results.checks = read_checks(*root.group("checks"));
+  } else if (is_check(results)) {
+    results.checks = failures_in_alarms(results);
+  }
   return results;
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "results/fields.hpp"
+#include "results/hdf5/check_table.hpp"
 #include "results/hdf5/layout.hpp"
 #include "results/scalar.hpp"
 
@@ -133,6 +134,7 @@ void write_layout(const Writer& root, const Results& results) {
   const Writer system = root.group("system");
   fields(results.system, MemberWriter{&system});
   write_columns(system, results.system.ranks);
+  if (!results.checks.empty()) write_checks(root.group("checks"), results.checks);
 
   // Of one width, so that the order of the names is that of the curves.
   const std::size_t digits = std::max<std::size_t>(3, std::to_string(results.curves.size()).size());
