@@ -17,7 +17,9 @@ struct Option {
   std::string help;        // empty hides the option
   // Called with each value. The parser puts the option's name before an InputError's text.
   std::function<void(const std::string&)> set;
-  bool many = false;  // may be repeated, or as a positional takes all that is left; else last wins
+  // May be repeated, or as a positional takes all that is left. Otherwise the repeats of a LIST are
+  // joined, and of any other option the last counts.
+  bool many = false;
   bool required = false;
   std::string excludes{};  // an option, such as "--resume", that cannot be given with this one
 };

@@ -1,6 +1,7 @@
 #include "cli/parser.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -8,7 +9,9 @@
 
 #include "cli/config.hpp"
 #include "cli/manual.hpp"
+#include "cli/reading.hpp"
 #include "cli/values.hpp"
+#include "cluster/launcher.hpp"
 #include "error/error.hpp"
 
 namespace scalebench::cli {
@@ -63,6 +66,16 @@ Given given_in_config(const Options& options, const std::string& config) {
   return given;
 }
 
+// A script may override an earlier value on purpose, so this is no error.
+const std::string& last_value(const std::string& name, const std::vector<std::string>& values) {
+  const bool differ = std::ranges::count(values, values.back()) < std::ssize(values);
+  if (differ && cluster::find_launcher(cluster::current_environment()).task == 0) {
+    print_notices({fmt::format("{} takes one value, and was given {}; only the last, '{}', is used",
+                               name, values.size(), values.back())});
+  }
+  return values.back();
+}
+
 void apply(const Options& options, const Given& given, const std::string& origin) {
   for (const Option& option : options) {
     const std::string name = long_name(option);
@@ -72,11 +85,13 @@ void apply(const Options& options, const Given& given, const std::string& origin
       throw InputError(fmt::format("{}give {} or {}, not both", origin, name, option.excludes));
     }
     try {
-      if (!option.many) {
-        option.set(values->second.back());
-        continue;
+      if (option.many) {
+        for (const std::string& value : values->second) option.set(value);
+      } else if (option.value_name == "LIST") {
+        option.set(fmt::to_string(fmt::join(values->second, ",")));
+      } else {
+        option.set(last_value(name, values->second));
       }
-      for (const std::string& value : values->second) option.set(value);
     } catch (const InputError& error) {
       throw InputError(fmt::format("{}{}: {}", origin, name, error.what()));
     }

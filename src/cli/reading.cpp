@@ -9,9 +9,7 @@
 #include <ctime>
 
 #include "cli/values.hpp"
-#include "error/error.hpp"
 #include "report/summary.hpp"
-#include "results/file.hpp"
 #include "text/text.hpp"
 
 namespace scalebench::cli {
@@ -69,24 +67,14 @@ Options Destination::options(const std::string& value_name, const std::string& h
   return {output, flag("--overwrite", "Replace the output if it exists", overwrite)};
 }
 
-void Destination::check(const std::vector<std::string>& inputs) const {
-  for (const std::string& input : inputs) {
-    std::error_code error;
-    if (std::filesystem::equivalent(input, path, error)) {
-      throw InputError(path + " is also an input; choose another name with -o");
-    }
-  }
-  results::check_output(path, overwrite);
-}
-
-void Destination::deliver(results::Results results, const std::string& command,
-                          const std::vector<std::string>& inputs) const {
-  results.command =
-      text::printable(fmt::format("scalebench {} {} -o {}", command, fmt::join(inputs, " "), path));
+void deliver(results::Results results, const std::string& command,
+             const std::vector<std::string>& inputs, measure::OutputFile& file) {
+  results.command = text::printable(
+      fmt::format("scalebench {} {} -o {}", command, fmt::join(inputs, " "), file.path().string()));
   results.started = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)));
-  results::save(results, path);
+  file.save(results);
+  print_notices({"wrote " + file.path().string()});
   fmt::print("{}", report::summary(results));
-  print_notices({"wrote " + path});
 }
 
 }  // namespace scalebench::cli

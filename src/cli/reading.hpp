@@ -5,6 +5,7 @@
 
 #include "analysis/import/import.hpp"
 #include "cli/command.hpp"
+#include "job/output_file.hpp"
 #include "report/table.hpp"
 #include "report/views.hpp"
 
@@ -32,12 +33,14 @@ struct Destination {
   // -o, which is required, and --overwrite.
   Options options(const std::string& value_name, const std::string& help);
 
-  // Throws InputError if the file cannot be written, or is one of the inputs.
-  void check(const std::vector<std::string>& inputs) const;
-
-  // Notes the command and the time in the results, saves them and prints them.
-  void deliver(results::Results results, const std::string& command,
-               const std::vector<std::string>& inputs) const;
+  // Locks the file. Throws InputError if it cannot be written, or is one of the inputs.
+  [[nodiscard]] measure::OutputFile claim(const std::vector<std::string>& inputs) const {
+    return {path, overwrite, inputs};
+  }
 };
+
+// Notes the command and the time in the results, saves them and then prints them.
+void deliver(results::Results results, const std::string& command,
+             const std::vector<std::string>& inputs, measure::OutputFile& file);
 
 }  // namespace scalebench::cli

@@ -24,13 +24,27 @@ void say_so_and_leave(int signal) {
   leave(signal);
 }
 
+void clean_up_and_die(int signal) {
+  remove_leftover();
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
 }  // namespace
 
 void exit_on_interruption(bool aloud) {
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, aloud ? say_so_and_leave : leave);
 }
 
-void set_leftover(const char* path) { leftover = path; }
+void set_leftover(const char* path) {
+  leftover = path;
+  // Commands that start no job have no handlers yet.
+  for (const int signal : {SIGINT, SIGTERM}) {
+    struct sigaction earlier{};
+    sigaction(signal, nullptr, &earlier);
+    if (earlier.sa_handler == SIG_DFL) std::signal(signal, clean_up_and_die);
+  }
+}
 
 void remove_leftover() {
   if (const char* path = leftover.exchange(nullptr)) unlink(path);

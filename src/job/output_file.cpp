@@ -82,10 +82,17 @@ class OutputFile::Lock {
   std::unique_ptr<posix::Descriptor> file_;
 };
 
-OutputFile::OutputFile(fs::path path, bool overwrite) : path_(std::move(path)) {
+OutputFile::OutputFile(fs::path path, bool overwrite, const std::vector<std::string>& inputs)
+    : path_(std::move(path)) {
   if (path_.empty()) {
     results::check_output("new results file", true);
     return;
+  }
+  for (const std::string& input : inputs) {
+    std::error_code error;
+    if (fs::equivalent(input, path_, error)) {
+      throw InputError(path_.string() + " is also an input; choose another name with -o");
+    }
   }
   results::check_output(path_, overwrite);
   lock_ = std::make_unique<Lock>(path_);
@@ -110,9 +117,9 @@ OutputFile::Identity OutputFile::identity() const {
   return std::pair(status.st_ino, status.st_mtim.tv_sec * std::nano::den + status.st_mtim.tv_nsec);
 }
 
-void OutputFile::claim_new_name(const std::string& stem) {
+void OutputFile::claim_new_name(const std::string& stem, const std::string& extension) {
   for (int number = 1;; ++number) {
-    path_ = number == 1 ? stem + ".h5" : fmt::format("{}-{}.h5", stem, number);
+    path_ = number == 1 ? stem + extension : fmt::format("{}-{}{}", stem, number, extension);
     lock_ = std::make_unique<Lock>(path_);
     if (lock_->take() && !identity()) break;
   }
@@ -125,15 +132,23 @@ results::Results OutputFile::resume() {
   return earlier;
 }
 
+void OutputFile::replace(const std::function<void()>& write_to_path) {
+  if (const Identity found = identity(); found && found != left_as_) {
+    claim_new_name(fs::path(path_).replace_extension().string(), path_.extension().string());
+  }
+  write_to_path();
+  left_as_ = identity();
+}
+
 void OutputFile::save(const results::Results& results) {
   const bool unnamed = path_.empty();
-  if (unnamed) claim_new_name(default_stem(results));
-  if (const Identity found = identity(); found && found != left_as_) {
-    claim_new_name(fs::path(path_).replace_extension().string());
-  }
-  results::save(results, additions_, path_);
-  left_as_ = identity();
+  if (unnamed) claim_new_name(default_stem(results), ".h5");
+  replace([&] { results::save(results, additions_, path_); });
   if (unnamed) lock_.reset();  // no other job makes up a name that exists
+}
+
+void OutputFile::write(std::string_view bytes) {
+  replace([&] { posix::write_atomically(path_, bytes); });
 }
 
 }  // namespace scalebench::measure

@@ -10,6 +10,7 @@
 
 #include "cluster/collectives.hpp"
 #include "error/error.hpp"
+#include "posix/memory.hpp"
 #include "probe/node_rounds.hpp"
 #include "probe/probing.hpp"
 
@@ -76,6 +77,8 @@ void probe_sizes(Probing& probing, cluster::Group& group, device::Communicator& 
     const auto make = [&] {
       const std::size_t needed = needed_bytes(job, call);
       if (needed > free_bytes) throw OutOfMemory(needed, free_bytes);
+      // A limit on this process is not in the free memory, and MPI ends the job if it meets one.
+      if (job.options.device == device::Kind::cpu) posix::require_memory(needed);
       return probing.prober.collective(communicator, call);
     };
     results::ProbeCase measured =

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <new>
 #include <utility>
 
 #include "cluster/collectives.hpp"
@@ -81,12 +82,23 @@ results::ProbeCase measure_case(results::ProbeCase record, const MakeTrial& make
     return std::move(record);
   };
   std::unique_ptr<device::Trial> trial;
+  bool host_is_full = false;
   try {
-    cluster::together(group, [&] { trial = make(); });
+    cluster::together(group, [&] {
+      try {
+        trial = make();
+      } catch (const std::bad_alloc&) {
+        host_is_full = true;
+      }
+    });
   } catch (const Unsupported& error) {
     return fail(results::Status::unsupported, error.what());
   } catch (const OutOfMemory& error) {
     return fail(results::Status::out_of_memory, error.what());
+  }
+  if (cluster::any(group, host_is_full)) {
+    return fail(results::Status::out_of_memory,
+                "the host has too little memory, or ulimit allows too little");
   }
   record.samples_ms = sample_trial(*trial, sampling, [&](int repeats) {
     progress();

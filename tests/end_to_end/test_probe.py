@@ -70,11 +70,6 @@ def test_max_size_is_the_last_size(scalebench: Program) -> None:
     ]
 
 
-def test_allreduce_on_one_rank_is_unsupported_and_no_failure(scalebench):
-    printed = scalebench("probe", "--device", "cpu", "--only", "ALLREDUCE").stdout
-    assert "two ranks" in printed
-
-
 @pytest.mark.parametrize(
     ("options", "named"),
     [

@@ -84,7 +84,8 @@ def test_loss_falls_on_a_fixed_batch(scalebench):
 
 
 def test_dropout_is_dumped(scalebench):
-    scalebench(*VERIFY, "--model", "googlenet", "--image-size", 64, "--dump", "step.h5")
+    work = ("--model", "googlenet", "--image-size", 64, "--batch-size", 3)
+    scalebench("verify", "--device", "cpu", *work, "--dump", "step.h5")
     with h5py.File(scalebench.folder / "step.h5") as dump:
         factors = dump["dropout/dropout"][...]
     assert set(factors.flat) == {0, 1.25} and factors.mean() == pytest.approx(1, abs=0.03)

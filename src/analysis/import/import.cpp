@@ -55,13 +55,16 @@ Imported read_logs(std::string_view text, const ImportOptions& options) {
   return imported;
 }
 
-std::string contents_of(const std::string& path) {
+std::optional<std::string_view> shipped_text(const std::string& path) {
   std::error_code error;
-  if (!fs::is_regular_file(path, error)) {
-    const auto shipped = embedded::configs();
-    const auto found = shipped.find(path.ends_with(".csv") ? path : path + ".csv");
-    if (found != shipped.end()) return std::string(found->second);
-  }
+  if (fs::is_regular_file(path, error)) return std::nullopt;
+  const auto shipped = embedded::configs();
+  const auto found = shipped.find(path.ends_with(".csv") ? path : path + ".csv");
+  return found == shipped.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::string contents_of(const std::string& path) {
+  if (const auto shipped = shipped_text(path)) return std::string(*shipped);
   std::string text(results::check_input(path, kMaxTextBytes), '\0');
   std::ifstream file(path, std::ios::binary);
   text.resize(file.read(text.data(), std::ssize(text)).gcount());
@@ -84,6 +87,9 @@ Imported read_file(const std::string& path, const ImportOptions& options) {
   }
 }
 
+// One network has one name, however a file spells it or orders its settings.
+void make_canonical(results::Curve& curve) { curve.model = model_named(curve.model); }
+
 // Applies the options, and gathers like notices into one.
 class Importer {
  public:
@@ -96,6 +102,7 @@ class Importer {
     for (const std::string& notice : imported.notices()) notify(path + " " + notice);
     for (ImportedRow& row : imported.rows) {
       name_system(path, row.curve.gpu, row.curve.label);
+      make_canonical(row.curve);
       std::string& precision = row.curve.precision;
       if (precision.empty()) precision = options_.precision;
       if (precision.empty() && row.curve.source == results::Source::imported) {
@@ -116,6 +123,7 @@ class Importer {
   void notify(std::string notice) { outcome_.notices.push_back(std::move(notice)); }
 
   ImportOutcome finish() {
+    check_replaced_labels();
     for (const auto& [text, paths] : remarks_) {
       const std::string others =
           paths.size() == 1 ? "" : " and " + results::counted(paths.size() - 1, "other file");
@@ -155,11 +163,26 @@ class Importer {
     if (gpu.empty() && label.empty()) {
       remark(path, "the GPU is not stated and stays unknown; import --gpu-name gives it");
     }
-    if (!options_.label.empty()) label = options_.label;
+    if (!options_.label.empty()) {
+      if (!label.empty() && label != options_.label) replaced_labels_[gpu].insert(label);
+      label = options_.label;
+    }
     if (label.empty()) label = gpu.empty() ? kUnknownLabel : gpu;
   }
 
+  // Systems with one GPU have only their labels to tell them apart.
+  void check_replaced_labels() const {
+    for (const auto& [gpu, labels] : replaced_labels_) {
+      if (labels.size() == 1) continue;
+      throw InputError(fmt::format(
+          "--label would make the systems {} repeats of one; leave it out, or import each system "
+          "by itself",
+          text::shortened(fmt::format("'{}'", fmt::join(labels, "', '")), 600)));
+    }
+  }
+
   ImportOptions options_;
+  std::map<std::string, std::set<std::string>> replaced_labels_;  // by GPU
   std::vector<ImportedRow> rows_;
   std::size_t probe_cases_ = 0;
   std::map<std::string_view, std::set<std::string>> remarks_;
@@ -199,9 +222,12 @@ ImportOutcome import_files(const std::vector<std::string>& paths, const ImportOp
   return importer.finish();
 }
 
+bool is_shipped(const std::string& path) { return shipped_text(path).has_value(); }
+
 Input load_input(const std::string& path) {
   if (results::looks_like_hdf5(path) || path.ends_with(".h5") || path.ends_with(".hdf5")) {
     Input input{path, results::load(path)};
+    for (results::Curve& curve : input.results.curves) make_canonical(curve);
     add_missing_figures(input.results);
     return input;
   }
@@ -213,7 +239,7 @@ Input load_input(const std::string& path) {
   Importer importer({});
   importer.add(path, std::move(imported));
   ImportOutcome outcome = importer.finish();
-  return {path, std::move(outcome.results), std::move(outcome.notices)};
+  return {path, std::move(outcome.results), std::move(outcome.notices), is_shipped(path)};
 }
 
 }  // namespace scalebench::analysis

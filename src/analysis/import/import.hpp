@@ -25,7 +25,11 @@ struct Input {
   std::string name;
   results::Results results;
   std::vector<std::string> notices{};
+  bool shipped = false;
 };
+
+// Whether the name stands for results that come with the program, such as `published`.
+bool is_shipped(const std::string& path);
 
 // A results file, CSV, a log or, where there is no such file, a shipped one such as `published`.
 // Throws InputError.

@@ -155,8 +155,15 @@ std::string model_named(std::string_view name) {
     }
     return names;
   }();
-  const auto found = known.find(text::squeezed(name));
-  return found == known.end() ? std::string(name) : found->second;
+  const std::size_t settings = std::min(name.find(':'), name.size());
+  const auto found = known.find(text::squeezed(name.substr(0, settings)));
+  if (found == known.end()) return std::string(name);
+  if (settings == name.size()) return found->second;
+  try {
+    return model::canonical_name(found->second + std::string(name.substr(settings)));
+  } catch (const InputError&) {
+    return std::string(name);  // another program's settings
+  }
 }
 
 std::string precision_named(std::string_view name) {

@@ -17,13 +17,13 @@ struct ImportCommandOptions {
 };
 
 ExitCode import_figures(const ImportCommandOptions& options) {
-  options.output.check(options.paths);
+  measure::OutputFile file = options.output.claim(options.paths);
   analysis::ImportOutcome outcome = analysis::import_files(options.paths, options.import);
   print_notices(outcome.notices);
   if (outcome.results.curves.empty() && outcome.results.probes.empty()) {
     throw InputError("no file gave a point, so nothing was written");
   }
-  options.output.deliver(std::move(outcome.results), "import", options.paths);
+  deliver(std::move(outcome.results), "import", options.paths, file);
   return ExitCode::success;
 }
 

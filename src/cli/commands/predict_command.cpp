@@ -4,6 +4,7 @@
 #include <cmath>
 #include <filesystem>
 #include <memory>
+#include <optional>
 
 #include "analysis/import/numbers.hpp"
 #include "analysis/predict/prediction.hpp"
@@ -52,10 +53,11 @@ Option link_option(bool between_nodes, PredictCommandOptions& options) {
 }
 
 ExitCode predict_curves(const PredictCommandOptions& options) {
-  const bool saves = !options.output.path.empty();
-  if (saves) {
-    options.output.check(options.link_files);
-    options.output.check({options.path});
+  std::optional<measure::OutputFile> file;
+  if (!options.output.path.empty()) {
+    std::vector<std::string> inputs = options.link_files;
+    inputs.push_back(options.path);
+    file.emplace(options.output.path, options.output.overwrite, inputs);
   }
   analysis::Prediction prediction =
       analysis::predict(load_inputs({options.path}).front().results, options.predict);
@@ -66,8 +68,8 @@ ExitCode predict_curves(const PredictCommandOptions& options) {
                      "of one of our "
                      "models or with --parameters");
   }
-  if (saves) {
-    options.output.deliver(std::move(prediction.results), "predict", {options.path});
+  if (file) {
+    deliver(std::move(prediction.results), "predict", {options.path}, *file);
   } else {
     fmt::print("{}", report::summary(prediction.results));
   }

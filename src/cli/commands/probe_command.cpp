@@ -62,7 +62,7 @@ Options probe_options(ProbeRequest& request) {
     }
   };
   Options options{
-      {"--only", "NAMES",
+      {"--only", "LIST",
        fmt::format("Probes to run: {} (all)", fmt::join(measure::probe_names(), ", ")), set_only},
       gpu_counts_option(request.gpu_counts),
       {"--max-size", "BYTES", "Largest array of a collective, with K, M or G; up to 16G (128M)",
@@ -82,14 +82,13 @@ ExitCode judge_probes(const results::Results& results, const std::string& save_e
       return fail(ExitCode::failure, "the " + probe.name + " probe failed its check");
     }
   }
-  if (!strict) return ExitCode::success;
   const auto measured = [](const results::Probe& probe) {
     return std::ranges::count(probe.cases, results::Status::ok, &results::ProbeCase::status) > 0;
   };
   if (std::ranges::none_of(results.probes, measured)) {
-    return fail(ExitCode::failure, "--strict: no case could be measured, so nothing was checked");
+    return fail(ExitCode::failure, "no case could be measured, so nothing was checked");
   }
-  return strict_gate(results);
+  return strict ? strict_gate(results) : ExitCode::success;
 }
 
 ExitCode probe_hardware(ProbeRequest& request) {

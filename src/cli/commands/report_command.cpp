@@ -43,7 +43,7 @@ void prepare_chart_files(const report::Page& page, const ReportOptions& options)
 
 ExitCode write_report(ReportOptions& options) {
   options.comparing.include_baseline_files();
-  options.output.check(options.comparing.paths);
+  measure::OutputFile file = options.output.claim(options.comparing.paths);
   const std::vector<analysis::Input> inputs = options.comparing.load();
   const report::Page page = report::make_page(
       analysis::compare(inputs, options.comparing.choices), inputs,
@@ -54,8 +54,8 @@ ExitCode write_report(ReportOptions& options) {
       posix::write_atomically(fs::path(options.chart_folder) / name, svg);
     }
   }
-  posix::write_atomically(options.output.path, page.html);
-  print_notices({fmt::format("wrote {}, with {}", options.output.path,
+  file.write(page.html);
+  print_notices({fmt::format("wrote {}, with {}", file.path().string(),
                              results::counted(page.charts.size(), "chart"))});
   const std::string extension =
       text::lower_case(fs::path(options.output.path).extension().string());

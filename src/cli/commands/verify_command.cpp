@@ -14,10 +14,10 @@
 #include "cli/launch.hpp"
 #include "cli/values.hpp"
 #include "error/error.hpp"
+#include "job/output_file.hpp"
 #include "model/catalogue.hpp"
 #include "report/plain_names.hpp"
 #include "report/table.hpp"
-#include "results/file.hpp"
 #include "sweep/sweep_points.hpp"
 #include "tune/shared_tuning.hpp"
 #include "verify/real_training.hpp"
@@ -280,13 +280,28 @@ void for_each_point(const measure::Job& job, const measure::WorkOptions& work,
   }
 }
 
+// The loss reads the logit of each label.
+void check_classes(const measure::WorkOptions& work, const dataset::Dataset& data) {
+  const int needed =
+      1 + std::max(std::ranges::max(data.training.labels), std::ranges::max(data.test.labels));
+  for (const std::string& name : work.models) {
+    const int classes = model::make_model(name, work.image_size).layers.back().shape.channels;
+    if (classes >= needed) continue;
+    throw InputError(
+        fmt::format("--train: the images have labels up to {}, but {} has only {} classes; give "
+                    "it classes={} or more",
+                    needed - 1, name, classes, needed));
+  }
+}
+
 ExitCode verify_points(VerifyRequest& request) {
   complete_verify(request);
   const measure::WorkOptions& work = request.verify.work;
   dataset::Dataset data;
+  std::optional<measure::OutputFile> dump;  // on rank 0, for its lock
   const auto check_input = [&](const cluster::Group& world) {
     if (world.rank() == 0 && !request.verify.dump.empty()) {
-      results::check_output(request.verify.dump, request.overwrite);
+      dump.emplace(request.verify.dump, request.overwrite);
     }
     if (work.global_batch_size.value_or(0) % world.size() != 0) {
       throw InputError(
@@ -294,12 +309,14 @@ ExitCode verify_points(VerifyRequest& request) {
     }
     if (!request.train) return;
     data = dataset::read_dataset(*request.train);
+    check_classes(work, data);
     // The job starts after this, so the ranks still compare it.
     request.job.must_agree["--train"] = fmt::format("data with CRC {:08x}", checksum(data));
   };
   const auto check_all = [&](measure::Job& job) {
     Verdicts verdicts(job, request);
     for_each_point(job, work, [&](auto& graph, auto& workload) { verdicts.add(graph, workload); });
+    dump.reset();  // now, as the launcher may kill this rank once another has exited
     return job.world.rank() == 0 ? verdicts.print() : ExitCode::success;
   };
   const auto train_all = [&](measure::Job& job) {
