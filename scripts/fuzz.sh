@@ -17,7 +17,7 @@ for reader in "${readers[@]}"; do
   mkdir -p "$corpus"
   case $reader in
     log) cp tests/fixtures/*.log "$corpus" ;;
-    csv) cp tests/fixtures/*.csv "$corpus" ;;
+    csv) cp tests/fixtures/*.{csv,md} "$corpus" ;;
     config) cp configs/quick.toml "$corpus" ;;
     results_file) cp tests/fixtures/*.h5 "$corpus" && printf 0123456789 >"$corpus/edit" ;;
     dataset)

@@ -179,7 +179,10 @@ def test_csv_that_cannot_be_trusted_is_refused_with_its_line(scalebench, text, m
     [
         (CLEAN.replace("2234", "2,234"), "line 3 has 5 cells"),
         (CLEAN.replace("2234", "fast"), "line 3: images_per_sec 'fast' is not a number"),
-        (CLEAN.replace("2234", "2234 tokens/s"), "not a number"),
+        (
+            CLEAN.replace("2234", "2234 tokens/s"),
+            "is in 'tokens/s', which is not the unit of its column",
+        ),
         (CLEAN.replace("2234", "0"), "not a rate"),
         (CLEAN.replace(",8,", ",1.5,"), "whole number"),
         (CLEAN.replace(",8,", ",,"), "gpus"),

@@ -204,6 +204,7 @@ def test_a_training_log_gives_each_runs_point(scalebench, text, options, points,
 
 INFO = "9f3c:7:7 [0] NCCL INFO Bytes -> Algo 1 time 5.5\n"
 SHORTENED = re.sub(r"(?s)#  Rank  2.*(#  Rank 11)", r"...\n\1", devices("abc", 4))
+QUOTED = [(4, 1, 2**24, 14.38), (4, 1, GIB, 15.73)]
 OLD_FORMAT = (
     "#   Rank  0 on a device  0 [0x02] Tesla T4\n#   Rank  1 on a device  1 [0x03] Tesla T4\n"
     "# bytes N type op time algbw busbw res time algbw busbw res\n"
@@ -270,6 +271,10 @@ def as_json(program="./build/all_reduce_perf"):
         ("srun -n 64 all_reduce_perf -g 8\n" + nccl("", row(512, 9)), [(512, None, GIB, 9)], ""),
         (nccl(devices("abc", 4, groups=4), row(3, 20)), [(3, 3, GIB, 20)], ""),
         (nccl(devices("a", 2), row(2, 9, checks=["N/A"] * 2)), [(2, 1, GIB, 9)], "sendrecv"),
+        *(
+            (nccl(devices("a", 4), row(4, 14.38, 2**24), row(4, 15.73)) + note, QUOTED, "")
+            for note in ("The `Avg bus bandwidth` mixes the sizes.\n", "Note the end:\n" + ENDING)
+        ),
         (as_json(), [(4, 2, GIB, 30)], ""),
         (f"```json\n{as_json()}\n```\n", [(4, 2, GIB, 30)], ""),
     ],
@@ -369,6 +374,7 @@ def test_nccls_transports_are_kept(scalebench, said, expected):
         (nccl("", row(512, 9)), "--gpus"),
         (nccl(devices("a", 4), row(4, 9, kind="float max")), "no sums"),
         (nccl(devices("a", 4), row(4, 9), row(4, 8)) + ENDING, "mixes the rows"),
+        ("./all_reduce_perf -g 4\nsize time algbw busbw\n4096 1.0 4.10 6.14\n", "lacks columns"),
         (HOROVOD.encode("utf-16"), "convert a log with iconv"),
         ("model,images_per_sec\nvgg16,9\n", "--gpu-name"),
     ],

@@ -49,6 +49,10 @@ Imported read_logs(std::string_view text, const ImportOptions& options) {
   if (has("start with arguments Namespace(") || (has("Epoch[") && has("samples/sec"))) {
     read_mxnet_log(text, options, imported);
   }
+  if (has(" tok/s") || has("| micro batch size B")) read_llm_c_log(text, options, imported);
+  if (((has("tps: ") || has("wps: ")) && has("loss: ")) || has("device mesh with")) {
+    read_torchtitan_log(text, options, imported);
+  }
   if (has("nThread ") || (has("algbw") && has("busbw")) || has("Avg bus bandwidth")) {
     read_nccl_tests_log(text, options, imported);
   }
@@ -146,6 +150,15 @@ class Importer {
     }
     if (options_.batch_size && batch_size != options_.batch_size) {
       remark(path, "the file states another batch size than --batch-size, and that one is kept");
+    }
+    if (row.length_is_assumed) {
+      remark(path,
+             "the sequence length is not stated and is taken to be the model's usual one; import "
+             "--sequence-length gives it");
+    }
+    if (options_.sequence_length &&
+        row.curve.sequence_length.value_or(*options_.sequence_length) != options_.sequence_length) {
+      remark(path, "the file states another length than --sequence-length, and that one is kept");
     }
     if (!options_.model.empty() && row.curve.model != options_.model) {
       remark(path, "the file states another model than --model, and that one is kept");

@@ -77,6 +77,7 @@ double parameter_count(std::string_view text) {
   if (unit != word.npos) word.pop_back();
   const double factor = unit == word.npos ? 1 : std::pow(1000, std::min<std::size_t>(unit + 1, 3));
   const auto [point, comma] = readings_of(text::trimmed(word));
+  if (unit != word.npos && point && comma && text::contains(word, ",")) return results::kNoFigure;
   const double count = std::round(factor * point.value_or(comma.value_or(results::kNoFigure)));
   return count >= 1 && count <= 1e13 ? count : results::kNoFigure;
 }

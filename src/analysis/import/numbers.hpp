@@ -18,7 +18,7 @@ struct Readings {
 Readings readings_of(std::string_view text);
 
 // A count from 1 to 10^13, perhaps with K, M, B or G after it: 125M or 1.3B. NaN for any other
-// text.
+// text, and for 1,125B, which can be read two ways.
 double parameter_count(std::string_view text);
 
 }  // namespace scalebench::analysis

@@ -27,6 +27,7 @@ struct ImportOptions {
   std::string model;
   std::optional<int> batch_size;  // per GPU
   std::optional<int> gpus;
+  std::optional<int> sequence_length;
 };
 
 // One point as another program gave it.
@@ -34,6 +35,7 @@ struct ImportedRow {
   results::Curve curve;  // with no points
   results::Point point;
   std::string origin;  // the log's name, which stands in for a reference
+  bool length_is_assumed = false;
 };
 
 // What one file holds.

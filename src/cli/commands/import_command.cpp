@@ -32,8 +32,10 @@ ExitCode import_figures(const ImportCommandOptions& options) {
 Command import_command() {
   auto state = std::make_shared<ImportCommandOptions>();
   Options options{
-      arguments("LOG_OR_CSV", "Logs of tf_cnn_benchmarks, Horovod, MXNet or nccl-tests, or CSV",
-                state->paths),
+      arguments(
+          "LOG_OR_CSV",
+          "Tables, or logs of tf_cnn_benchmarks, Horovod, MXNet, llm.c, torchtitan or nccl-tests",
+          state->paths),
       name_option("--label", "The system's name; the default is the GPU's", state->import.label),
       name_option("--gpu-name", "The GPU, where a file does not state it", state->import.gpu_name),
       {"--precision", "NAME", "The precision, where a file does not state it",
@@ -46,6 +48,10 @@ Command import_command() {
        }},
       {"--batch-size", "N", "The batch of each GPU, where a file does not state it",
        [&target = state->import.batch_size](const std::string& value) {
+         target = to_integer(value, 1);
+       }},
+      {"--sequence-length", "N", "A language model's tokens, where a file does not state them",
+       [&target = state->import.sequence_length](const std::string& value) {
          target = to_integer(value, 1);
        }},
       {"--gpus", "N", "The number of GPUs, where a file does not state it",

@@ -263,6 +263,11 @@ void conclude(const NcclRun& run, const ImportOptions& options, Imported& import
     imported.notify(fmt::format("has {} whose figures cannot be read, left out",
                                 counted(run.broken_rows, "row")));
   }
+  if (run.rows.empty() && run.columns_trimmed) {
+    return imported.notify(
+        "lacks columns that nccl-tests prints, such as the type and the checks; give the table as "
+        "it was printed");
+  }
   if (run.endings == 0) return imported.notify("is cut short: its last lines are missing");
   if (run.rows.empty()) return imported.notify("has no rows of figures");
   const std::optional<CollectiveKind> kind = kind_of(run, imported);
@@ -271,7 +276,10 @@ void conclude(const NcclRun& run, const ImportOptions& options, Imported& import
   if (rows.empty()) return imported.notify("has no sums, only other reductions, and is skipped");
 
   Layout layout = layout_of(run.devices);
-  if (run.endings > layout.gpus.size()) {
+  // A note may quote the last lines, so only rows that repeat show another run.
+  std::set<double> sizes;
+  for (const NcclRow& row : rows) sizes.insert(row.bytes);
+  if (run.endings > layout.gpus.size() && rows.size() > sizes.size() * layout.gpus.size()) {
     return imported.notify(
         "mixes the rows of several runs, and is skipped; give each run its own log, or tag the "
         "lines, as mpirun --tag-output does");

@@ -55,6 +55,7 @@ struct NcclRun {
   std::optional<int> launched_ranks;
   std::vector<NcclDevice> devices;
   bool devices_shortened = false;  // a person put "..." in the list
+  bool columns_trimmed = false;    // or took columns out of the table
   std::vector<NcclRow> rows;
   std::size_t broken_rows = 0;
   std::size_t endings = 0;

@@ -131,10 +131,11 @@ class NcclReader {
       read_device(line);
     } else if (is_column_header(line)) {
       columns_.read(text::split(line, " \t"));
-    } else if (contains(line, "Out of bounds values")) {
+      run_.columns_trimmed = !contains(line, "type");
+    } else if (after(line, "Out of bounds values").starts_with(':')) {
       run_.wrong_values = run_.wrong_values || contains(line, "FAILED");
       run_.endings = std::max(run_.endings, ++verdicts_);
-    } else if (contains(line, "Avg bus bandwidth")) {
+    } else if (after(line, "Avg bus bandwidth").starts_with(':')) {
       run_.endings = std::max(run_.endings, ++averages_);
     } else if (!has_rows() && !contains(line, "NCCL") &&
                (contains(line, "...") || contains(line, "…"))) {

@@ -11,6 +11,8 @@ namespace scalebench::analysis {
 void read_tf_cnn_log(std::string_view text, const ImportOptions& options, Imported& imported);
 void read_horovod_log(std::string_view text, const ImportOptions& options, Imported& imported);
 void read_mxnet_log(std::string_view text, const ImportOptions& options, Imported& imported);
+void read_llm_c_log(std::string_view text, const ImportOptions& options, Imported& imported);
+void read_torchtitan_log(std::string_view text, const ImportOptions& options, Imported& imported);
 void read_nccl_tests_log(std::string_view text, const ImportOptions& options, Imported& imported);
 void read_nccl_tests_json(std::string_view text, const ImportOptions& options, Imported& imported);
 

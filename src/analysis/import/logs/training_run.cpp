@@ -98,6 +98,12 @@ void conclude(ImportedRow row, const RunEnding& outcome, const ImportOptions& op
     point.status = Status::ok;
     point.images_per_sec = *outcome.rate;
   }
+  if (const std::string fault = count_in_samples(row, outcome.counted, options); !fault.empty()) {
+    return imported.notify("holds a run whose rate " + fault);
+  }
+  if (point.status == Status::ok && !results::is_rate(point.images_per_sec.value)) {
+    return imported.notify("holds a run whose rate is too small to store");
+  }
   row.curve.source = results::Source::imported;
   imported.add(std::move(row));
 }

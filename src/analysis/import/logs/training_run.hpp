@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "analysis/import/rows.hpp"
+#include "analysis/import/tokens.hpp"
 
 // What the readers of training logs share.
 namespace scalebench::analysis {
@@ -50,6 +51,7 @@ struct RunEnding {
   std::optional<results::Estimate> rate;
   std::string invalid_because;
   bool out_of_memory = false;
+  Counted counted = Counted::samples;
 };
 
 // Adds the row with its status, or a notice of why there is none. The options fill in an empty

@@ -4,8 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
+#include <tuple>
 #include <utility>
 
+#include "analysis/gpu_catalogue.hpp"
 #include "analysis/import/numbers.hpp"
 #include "analysis/import/tables/cells.hpp"
 #include "analysis/import/tables/csv_fields.hpp"
@@ -17,8 +20,9 @@
 namespace scalebench::analysis {
 namespace {
 
-constexpr std::size_t kLinesBeforeHeader = 100;
+constexpr std::size_t kLinesBeforeHeader = 10'000;
 constexpr std::size_t kLongestName = 200;
+constexpr std::array kModeNames{"mode", "phase", "task", "type", "workload"};
 
 // Names are matched by their letters and digits alone, so that "Batch Size" is batch_size.
 using Names = std::map<std::string, std::string_view, std::less<>>;
@@ -48,57 +52,91 @@ const Names& other_names() {
     add("model", "modelname network");
     add("batch_size",
         "batch bs batchpergpu batchgpu batchsizepergpu batchsizegpu batchsizeperdevice "
-        "pergpubatchsize localbatchsize");
+        "pergpubatchsize localbatchsize microbatch microbatchsize trainbatchsize");
+    add("image_size", "imgsize trainimgsize");
+    add("sequence_length", "seqlen seqlength contextlength");
     add("precision", "dtype datatype");
     return known;
   }();
   return names;
 }
 
-// Takes "Throughput", a unit or both off the name, and says whether there was one.
-bool remove_rate_words(std::string& name) {
-  const std::size_t length = name.size();
-  for (const std::string_view word : {"throughput", "speed"}) {
-    name = text::replaced(name, word, "");
+// Such as "Throughput (img/s)" or "Throughput - FP32 + XLA". Also "ResNet-50" where no column is
+// `model`, and "RTX 4080" where none is `gpu`. A name with any other word is no rate.
+std::optional<RateColumn> rate_column(const CsvHeader& header, std::size_t column,
+                                      std::string_view written) {
+  static const std::vector<std::string> models = model::model_names();
+  const auto has = [&](std::string_view name) { return header.column_of.contains(name); };
+  const Cards cards = cards_in(written);
+  std::string name = unit_letters(cards.name);
+  const auto unit = take_unit(name);
+  if (!unit) return std::nullopt;
+  RateColumn rate{column, *unit};
+  bool says_rate = unit->counted != Counted::unstated;
+  for (const std::string_view word : {"throughput", "speed"}) says_rate |= take_out(name, word);
+  if (says_rate) {
+    for (const std::string_view word : {"total", "training", "train"}) take_out(name, word);
+    if (take_out(name, "xla")) rate.compiler = "XLA";
+    if (take_out(name, "torchcompile")) rate.compiler = "torch.compile";
   }
-  for (const std::string& unit : rate_units()) {
-    if (text::contains(name, unit)) name = text::replaced(name, unit, "");
+
+  const bool may_be_card = !has("gpu") && (says_rate || has("model")) && !(plain_number(name) >= 0);
+  if (const GpuSpec* card = may_be_card ? find_gpu(name) : nullptr) {
+    const std::string_view alone =
+        text::trimmed(std::string_view(cards.name).substr(0, cards.name.find('(')));
+    rate.cards = {find_gpu(alone) == card ? text::printable(alone) : card->name, cards.count};
+    return rate;
   }
-  if (name.size() == length) return false;
-  for (const std::string_view word : {"total", "training"}) name = text::replaced(name, word, "");
-  return true;
+  if (cards.count) return std::nullopt;
+  if (const std::string model = model_named(name);
+      !has("model") && std::ranges::count(models, model) > 0) {
+    rate.model = model;
+    return rate;
+  }
+  if (!says_rate || !(name.empty() || is_precision(name))) return std::nullopt;
+  rate.precision = precision_named(name);
+  return rate;
 }
 
-// Such as "Throughput (img/s)", "Throughput - FP32", or "ResNet-50" where no column is `model`.
-std::optional<RateColumn> rate_column(const CsvHeader& header, std::size_t column) {
-  static const std::vector<std::string> models = model::model_names();
-  std::string name = text::squeezed(header.names[column]);
-  const bool says_rate = remove_rate_words(name);
-  if (says_rate && name.empty()) return RateColumn{column};
-  if (const std::string model = model_named(name);
-      !header.column_of.contains("model") && std::ranges::count(models, model) > 0) {
-    return RateColumn{.column = column, .model = model};
-  }
-  if (says_rate && is_precision(name)) {
-    return RateColumn{.column = column, .precision = precision_named(name)};
-  }
-  return std::nullopt;
+bool is_plain(const RateColumn& rate) {
+  return (rate.model + rate.precision + rate.compiler + rate.cards.name).empty();
+}
+
+// Plain columns give one rate in several units, and the best unit that a row fills is read. Says
+// whether their units all differ.
+bool set_spares_aside(CsvHeader& header, bool first_is_own) {
+  auto& rates = header.rates;
+  const auto rank = [](const RateColumn& rate) {
+    return std::tuple(!is_plain(rate), rate.unit.per_gpu, rate.unit.counted != Counted::tokens);
+  };
+  const auto plain = std::ranges::count_if(rates, is_plain);
+  if (plain < 2) return true;
+  std::ranges::stable_sort(rates.begin() + (first_is_own ? 1 : 0), rates.end(), {}, rank);
+  const bool differ = std::ranges::adjacent_find(rates.begin(), rates.begin() + plain, {}, rank) ==
+                      rates.begin() + plain;
+  header.spares.assign(rates.begin() + 1, rates.begin() + plain);
+  rates.erase(rates.begin() + 1, rates.begin() + plain);
+  return differ;
 }
 
 std::vector<std::string_view> missing_columns(const CsvHeader& header, const ImportOptions& given) {
   const auto has = [&](std::string_view name) { return header.column_of.contains(name); };
   std::vector<std::string_view> missing;
-  if (!has("gpu") && !has("label") && given.gpu_name.empty() && given.label.empty()) {
+  const auto all_rates = [&](auto holds) {
+    return !header.rates.empty() && std::ranges::all_of(header.rates, holds);
+  };
+  const bool by_card = all_rates([](auto& rate) { return !rate.cards.name.empty(); });
+  if (!by_card && !has("gpu") && !has("label") && given.gpu_name.empty() && given.label.empty()) {
     missing.emplace_back("gpu or label (import --gpu-name)");
   }
   if (!has("model") && given.model.empty() &&
-      (header.rates.empty() || header.rates.front().model.empty())) {
+      !all_rates([](auto& rate) { return !rate.model.empty(); })) {
     missing.emplace_back("model (import --model)");
   }
-  if (!has("gpus") && !(has(kGpusPerNode) && has("nodes")) && !given.gpus) {
+  if (!by_card && !has("gpus") && !(has(kGpusPerNode) && has("nodes")) && !given.gpus) {
     missing.emplace_back("gpus (import --gpus)");
   }
-  if (header.rates.empty()) missing.push_back(kRate);
+  if (header.rates.empty()) missing.emplace_back("images_per_sec or tokens_per_sec");
   return missing;
 }
 
@@ -122,19 +160,31 @@ CsvHeader header_of(const Record& record, char separator, const ImportOptions& o
     }
   }
   const auto own_rate = header.column_of.extract(kRate);
-  if (own_rate) header.rates = {{own_rate.mapped()}};
+  if (own_rate) header.rates = {{own_rate.mapped(), {Counted::samples}}};
   for (std::size_t column = 0; column < names.size(); ++column) {
     if (names[column].empty()) continue;
-    if (const auto rate = own_rate ? std::nullopt : rate_column(header, column)) {
+    const auto rate = rate_column(header, column, header.names[column]);
+    if (rate && (!own_rate || (is_plain(*rate) && rate->unit.counted == Counted::tokens))) {
       header.rates.push_back(*rate);
     } else {
+      if (std::ranges::count(kModeNames, names[column]) > 0) header.modes.push_back(column);
       header.ignored.push_back(text::shortened(header.names[column], 40));
     }
   }
-  const auto is_plain = [](auto& rate) { return rate.model.empty() && rate.precision.empty(); };
-  if (std::ranges::count_if(header.rates, is_plain) > 1) twice = kRate;
+  if (!set_spares_aside(header, !own_rate.empty())) twice = kRate;
 
-  if (const auto missing = missing_columns(header, options); !missing.empty()) {
+  // A table of training may have a latency too, but then it says so or counts its GPUs.
+  const bool trains =
+      own_rate || std::ranges::any_of(header.rates, [&](const RateColumn& rate) {
+        return header.column_of.contains("gpus") || text::contains(names[rate.column], "train");
+      });
+  const auto inference = std::ranges::find_if(header.ignored, means_inference);
+  if (!trains && inference != header.ignored.end()) {
+    header.fault = fmt::format(
+        "is a header of inference, as '{}' shows; if it is of training, name its rate "
+        "'Training throughput'",
+        *inference);
+  } else if (const auto missing = missing_columns(header, options); !missing.empty()) {
     header.fault = fmt::format("is a header that lacks {}; add or rename the column",
                                fmt::join(missing, ", "));
   } else if (!twice.empty()) {
@@ -156,6 +206,7 @@ CsvHeader best_header(std::string_view text, const ImportOptions& options, std::
     std::size_t seen = 0;
     try {
       split_records(text, separator, 1, [&](const Record& record) {
+        if (record.fields.size() < 2) return ++seen < records;
         CsvHeader header = header_of(record, separator, options);
         if (known_columns(header) < 2) return ++seen < records;
         if (header.fault.empty() || known_columns(header) > known_columns(best)) {
@@ -181,8 +232,9 @@ CsvHeader find_header(std::string_view text, const ImportOptions& options) {
   if (!text::is_utf8(text)) throw InputError(std::string(kNotUtf8));
   if (!header.fault.empty()) throw InputError(header.fault);
   throw InputError(
-      "is not CSV with the columns gpu (or label), model, gpus and images_per_sec, nor a log of "
-      "tf_cnn_benchmarks, Horovod, MXNet or nccl-tests");
+      "is not CSV or Markdown with the columns gpu (or label), model, gpus and images_per_sec, nor "
+      "a log of "
+      "tf_cnn_benchmarks, Horovod, MXNet, llm.c, torchtitan or nccl-tests");
 }
 
 std::optional<CsvHeader> header_at_start(std::string_view text, const ImportOptions& options) {
@@ -195,6 +247,28 @@ std::optional<CsvHeader> header_at_start(std::string_view text, const ImportOpti
       header.names, [](const std::string& name) { return plain_number(name) >= 0; });
   if (has_number || !(has("gpu") || has("label") || has("model"))) return std::nullopt;
   return header;
+}
+
+bool names_column(std::string_view cell) {
+  const std::string name = text::squeezed(cell);
+  const auto other = other_names().find(name);
+  const std::string field = other == other_names().end() ? name : text::squeezed(other->second);
+  return field == "gpu" || field == "gpus" || field == "model" || field == "batchsize";
+}
+
+void add_units(CsvHeader& header, const std::vector<std::string>& units) {
+  for (std::vector<RateColumn>* rates : {&header.rates, &header.spares}) {
+    for (RateColumn& rate : *rates) {
+      if (rate.column >= units.size() || means_no_figure(units[rate.column])) continue;
+      const std::string& name = header.names[rate.column];
+      const std::string unit = text::shortened(units[rate.column], kLongestName);
+      if (const auto whole = rate_column(header, rate.column, name + " (" + unit + ")")) {
+        rate = *whole;
+      } else {
+        header.fault = fmt::format("gives {} in '{}', which is {}", name, unit, kNotARate);
+      }
+    }
+  }
 }
 
 }  // namespace scalebench::analysis

@@ -22,6 +22,19 @@ void each_field(ImportedRow& row, const auto& visit) {
   results::fields(row.point, visit);
 }
 
+// The rate's own unit is checked when it is applied.
+bool fits_unit(std::string_view column, std::string_view unit) {
+  std::string letters = unit_letters(text::replaced(unit, "×", "x"));
+  if (column == kRate) return true;
+  if (column == "gpus" || column == kGpusPerNode) {
+    return letters == "gpu" || letters == "gpus" || letters == "x";
+  }
+  if (column == "sequence_length") return letters == "tokens";
+  const auto rate = take_unit(letters);
+  return text::contains(column, kRate) && rate && rate->counted == Counted::samples &&
+         !rate->per_gpu && letters.empty();
+}
+
 }  // namespace
 
 std::string_view CsvRow::cell(std::string_view name) const {
@@ -39,15 +52,16 @@ void CsvRow::note_decimal_marks(DecimalMarks& marks) const {
   each_field(blank, [&]<typename T>(const char* name, const T&) {
     const std::string_view text = results::Numeric<T> ? cell(name) : "";
     if (text.size() > kMaxCellBytes || text.find_first_of(".,") == std::string_view::npos) return;
-    const Readings readings = readings_of(figure_in(text));
+    const Readings readings = readings_of(figure_in(text).number);
     marks.point |= readings.decimal_point && !readings.decimal_comma;
     marks.comma |= readings.decimal_comma && !readings.decimal_point;
   });
 }
 
 std::string CsvRow::complaint(std::string_view name, std::string_view fault) const {
-  const bool wide = name == kRate && header_.rates.size() > 1;
-  return fmt::format("line {}: {} '{}' {}", line_, wide ? header_.names[rate_.column] : name,
+  const bool wide = header_.rates.size() > 1 || rate_.unit.counted != Counted::samples;
+  return fmt::format("line {}: {} '{}' {}", line_,
+                     name == kRate && wide ? header_.names[rate_.column] : name,
                      text::shortened(cell(name), 60), fault);
 }
 
@@ -55,8 +69,8 @@ void CsvRow::refuse(std::string_view name, std::string_view fault) const {
   throw BadRow(complaint(name, fault));
 }
 
-double CsvRow::number(std::string_view name, bool whole, DecimalMarks marks) const {
-  const std::string text = figure_in(cell(name));
+double CsvRow::number(std::string_view name, const std::string& text, bool whole,
+                      DecimalMarks marks) const {
   const auto [point, comma] = readings_of(text);
   if (!point && !comma) refuse(name, "is not a number");
   if (!point || !comma || *point == *comma) return point ? *point : *comma;
@@ -71,6 +85,24 @@ double CsvRow::number(std::string_view name, bool whole, DecimalMarks marks) con
                         *point, *comma)));
 }
 
+// The column's, and the cell's where the column states none.
+RateUnit CsvRow::rate_unit() const {
+  const Figure figure = figure_in(cell(kRate));
+  if (figure.number.ends_with('%')) refuse(kRate, "is a percentage, not a rate");
+  if (figure.unit.empty() || figure.number.empty()) return rate_.unit;
+  std::string letters = unit_letters(figure.unit);
+  const auto unit = take_unit(letters);
+  const bool agrees =
+      unit && letters.empty() && unit->counted != Counted::unstated &&
+      (rate_.unit.counted == Counted::unstated ||
+       (rate_.unit.counted == unit->counted && rate_.unit.per_gpu >= unit->per_gpu));
+  if (!agrees) {
+    refuse(kRate,
+           fmt::format("is in '{}', which is {}", text::shortened(figure.unit, 40), kNotARate));
+  }
+  return {unit->counted, unit->per_gpu || rate_.unit.per_gpu};
+}
+
 template <typename T>
 void CsvRow::read_cell(std::string_view name, T& member, DecimalMarks marks) const {
   std::string text(text::unguard_formula(cell(name)));
@@ -81,7 +113,10 @@ void CsvRow::read_cell(std::string_view name, T& member, DecimalMarks marks) con
   if constexpr (std::same_as<T, double>) {
     // Only `predict` needs this column, so text that is no count does not cost the row.
     if (name == "parameters") {
-      member = parameter_count(text);
+      const auto [digits, unit] = figure_in(text);
+      if (digits.empty() || !is_figure(digits)) return;
+      member =
+          parameter_count(fmt::format("{}{}", number(name, digits, unit.empty(), marks), unit));
       return;
     }
   }
@@ -99,8 +134,28 @@ void CsvRow::read_cell(std::string_view name, T& member, DecimalMarks marks) con
     if (member == false && word != "false" && word != "no" && word != "0") {
       refuse(name, "is neither true nor false");
     }
-  } else if (!results::from_number(number(name, results::Whole<T>, marks), member)) {
-    refuse(name, "is not a whole number in range");
+  } else {
+    const auto [digits, unit] = figure_in(text);
+    const double value = number(name, digits, results::Whole<T>, marks);
+    if (!unit.empty() && !fits_unit(name, unit)) refuse(name, "has a unit that its column lacks");
+    if ((results::Whole<T> && digits.ends_with('%')) || !results::from_number(value, member)) {
+      refuse(name, "is not a whole number in range");
+    }
+  }
+}
+
+// "2x RTX 4080" is two of one card. Our own CSV, which has the column `source`, keeps its names.
+void CsvRow::read_cards(ImportedRow& row, const ImportOptions& options) const {
+  const bool by_card = !rate_.cards.name.empty();
+  if (!by_card && header_.column_of.contains("source")) return;
+  const Cards cards = by_card ? rate_.cards : cards_in(row.curve.gpu);
+  row.curve.gpu = cards.name;
+  int& gpus = row.point.gpus;
+  const int nodes = row.point.nodes.value_or(1);
+  if (cell("gpus").empty() && nodes == 1) {
+    gpus = cards.count.value_or(by_card && !options.gpus ? std::max(gpus, 1) : gpus);
+  } else if (cards.count && *cards.count != gpus && 1LL * *cards.count * nodes != gpus) {
+    refuse("gpus", fmt::format("disagrees with the {} cards in the GPU's name", *cards.count));
   }
 }
 
@@ -141,6 +196,11 @@ void CsvRow::check(const ImportedRow& row) const {
 
 ImportedRow CsvRow::read(DecimalMarks marks, const ImportOptions& options) const {
   check_width();
+  for (const std::size_t column : header_.modes) {
+    if (column < fields_.size() && means_inference(fields_[column])) {
+      throw BadRow(fmt::format("line {} is of inference, not training", line_));
+    }
+  }
   ImportedRow row;
   results::Curve& curve = row.curve;
   results::Point& point = row.point;
@@ -156,6 +216,7 @@ ImportedRow CsvRow::read(DecimalMarks marks, const ImportOptions& options) const
     read_cell(kGpusPerNode, each, marks);
     results::from_number(each * *point.nodes, point.gpus);
   }
+  read_cards(row, options);
 
   if (curve.label.empty()) curve.label = curve.gpu;
   if (curve.label.empty()) curve.label = options.label.empty() ? options.gpu_name : options.label;
@@ -165,6 +226,13 @@ ImportedRow CsvRow::read(DecimalMarks marks, const ImportOptions& options) const
   for (std::string* keyword :
        {&curve.device, &curve.kernels, &curve.kernel_generation, &curve.allreduce_precision}) {
     *keyword = text::lower_case(*keyword);
+  }
+  if (!rate_.compiler.empty())
+    curve.framework += (curve.framework.empty() ? "" : " ") + rate_.compiler;
+  const RateUnit unit = rate_unit();
+  if (unit.per_gpu) point.images_per_sec.value *= point.gpus;
+  if (const std::string fault = count_in_samples(row, unit.counted, options); !fault.empty()) {
+    refuse(kRate, fault);
   }
   check(row);
   if (point.status != Status::ok) {

@@ -40,9 +40,12 @@ class CsvRow {
  private:
   [[nodiscard]] std::string complaint(std::string_view name, std::string_view fault) const;
   [[noreturn]] void refuse(std::string_view name, std::string_view fault) const;
-  [[nodiscard]] double number(std::string_view name, bool whole, DecimalMarks marks) const;
+  [[nodiscard]] double number(std::string_view name, const std::string& text, bool whole,
+                              DecimalMarks marks) const;
+  [[nodiscard]] RateUnit rate_unit() const;
   template <typename T>
   void read_cell(std::string_view name, T& member, DecimalMarks marks) const;
+  void read_cards(ImportedRow& row, const ImportOptions& options) const;
   void check_width() const;
   void check(const ImportedRow& row) const;
 
