@@ -4,6 +4,7 @@ import re
 import resource
 import subprocess
 
+import h5py
 import pytest
 from figures import FIXTURES, rows_of, write_csv
 
@@ -236,6 +237,29 @@ def test_csv_out_imported_and_written_again_is_the_same(scalebench, seed):
     first = scalebench("show", *files, "--format", "csv").stdout
     imported(scalebench, first)
     assert scalebench("show", "out.h5", "--format", "csv").stdout == first
+
+
+@pytest.mark.parametrize(("curves", "linked"), [(1000, False), (1001, True)])
+def test_a_file_of_many_curves_reads_the_same_here_and_from_python(scalebench, curves, linked):
+    choose = random.Random(curves).choice
+    points = [
+        {"label": f"box {i}", "gpus": gpus, "rate": choose([100, 200, i + 1]), "link": choose("ab")}
+        for i in range(curves)
+        for gpus in choose([[1], [1, 2], [1, 4]])
+    ]
+    name = write_csv(scalebench, "in.csv", *points)
+    scalebench("import", name, "-o", "out.h5")
+    assert rows_of(scalebench, "show", "out.h5") == rows_of(scalebench, "show", name)
+    with h5py.File(scalebench.folder / "out.h5") as file:
+        stored = list(file["curves"].values())
+        assert [
+            {"label": curve.attrs["label"], "gpus": gpus, "rate": rate, "link": link}
+            for curve in stored
+            for gpus, rate, link in zip(
+                curve["gpus"][:], curve["images_per_sec"][:], curve["link"].asstr()[:], strict=True
+            )
+        ] == points
+        assert (len({curve["status"] for curve in stored}) < curves) == linked
 
 
 @pytest.mark.parametrize(

@@ -238,3 +238,11 @@ def test_a_page_of_unlike_tables_gives_the_points_of_training(scalebench):
         ("RTX 4080", "resnet50", 2, 1800),
         ("L4", "gpt2", 2, 100),
     ]
+
+
+def test_the_first_column_of_dates_and_of_hosts_is_kept(scalebench):
+    text = (
+        "Date,Timestamp,Host,Node,gpu,model,gpus,img/s\n2024-05-06,1714953600,n1,0,T4,vgg16,1,90\n"
+    )
+    found, notices = read(scalebench, text, "started hosts")
+    assert found == [("2024-05-06", "n1")] and "left out: Timestamp, Node" in notices

@@ -36,6 +36,10 @@ class Handle {
   Id id_;
 };
 
+// Properties for opening a file. Each object is visited once, so HDF5's cache of them is kept
+// small.
+Handle file_access();
+
 std::vector<std::string> member_names(Id group);
 std::vector<std::string> attribute_names(Id object);
 

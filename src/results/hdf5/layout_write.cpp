@@ -14,6 +14,9 @@ namespace {
 using hdf5::Storage;
 using hdf5::Writer;
 
+// Up to here each curve has arrays of its own, which a script may change in place.
+constexpr std::size_t kMostSeparateCurves = 1000;
+
 // Any other array is left out when it would hold no figure.
 bool always_written(std::string_view name) {
   static const std::set<std::string_view> names{
@@ -103,6 +106,7 @@ void write_curve(const Writer& group, const Curve& curve) {
   fields(curve, MemberWriter{&group});
   MemberWriter{&group}("warnings", curve.warnings);
   write_columns(group, curve.points);
+  if (std::ranges::none_of(curve.points, has_details)) return group.empty_group("points");
   const Writer points = group.group("points");
   for (const Point& point : curve.points) {
     if (!has_details(point)) continue;
@@ -140,7 +144,9 @@ void write_layout(const Writer& root, const Results& results) {
   const std::size_t digits = std::max<std::size_t>(3, std::to_string(results.curves.size()).size());
   const Writer curves = root.group("curves");
   for (std::size_t i = 0; i < results.curves.size(); ++i) {
-    write_curve(curves.group(fmt::format("{:0{}}", i, digits)), results.curves[i]);
+    const std::string name = fmt::format("{:0{}}", i, digits);
+    const bool many = results.curves.size() > kMostSeparateCurves;
+    write_curve(many ? curves.one_of_many(name) : curves.group(name), results.curves[i]);
   }
 
   const Writer probes = root.group("probes");

@@ -5,15 +5,32 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <tuple>
+#include <unordered_map>
 
 #include "error/error.hpp"
 
 namespace scalebench::results::hdf5 {
 namespace {
 
+constexpr std::size_t kLargestKeptBytes = 4096;
+constexpr std::size_t kMostKept = 4096;
+
+// By address, each with what it took from the budget.
+template <typename Array>
+using Kept = std::unordered_map<std::string, std::pair<Array, std::size_t>>;
+
 template <typename Info>
 herr_t collect_name(hid_t /*parent*/, const char* name, const Info* /*info*/, void* names) {
   static_cast<std::vector<std::string>*>(names)->emplace_back(name);
+  return 0;
+}
+
+// The address is kept as bytes, since its type differs between HDF5's releases.
+herr_t collect_link(hid_t /*parent*/, const char* name, const H5L_info_t* link, void* links) {
+  const auto* address = reinterpret_cast<const char*>(&link->u);
+  static_cast<std::map<std::string, std::string>*>(links)->try_emplace(
+      name, address, link->type == H5L_TYPE_HARD ? sizeof(haddr_t) : 0);
   return 0;
 }
 
@@ -33,6 +50,11 @@ std::vector<std::string> attribute_names(Id object) {
       "a group");
   return names;
 }
+
+struct Reader::Shared {
+  std::size_t* budget;
+  std::tuple<Kept<Numbers>, Kept<std::vector<std::string>>> kept{};  // many links may lead to one
+};
 
 // The contents of an attribute or a dataset.
 class Reader::Values {
@@ -123,17 +145,18 @@ class Reader::Values {
 Reader Reader::open(const std::filesystem::path& path, std::size_t& budget) {
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   H5PLset_loading_state(0);
-  const Handle access(H5Pcreate(H5P_FILE_ACCESS), "properties");
+  const Handle access = file_access();
 #if H5_VERSION_GE(1, 10, 7)
   checked(H5Pset_file_locking(access.get(), false, true), "properties");
 #endif
   const Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access.get()), "/");
-  return {Handle(H5Gopen2(file.get(), "/", H5P_DEFAULT), "/"), budget};
+  return {Handle(H5Gopen2(file.get(), "/", H5P_DEFAULT), "/"),
+          std::make_shared<Shared>(Shared{&budget})};
 }
 
 std::optional<Reader> Reader::group(const std::string& name) const {
   if (!has(name)) return std::nullopt;
-  return Reader(Handle(H5Gopen2(handle_.get(), name.c_str(), H5P_DEFAULT), name), *budget_);
+  return Reader(Handle(H5Gopen2(handle_.get(), name.c_str(), H5P_DEFAULT), name), shared_);
 }
 
 std::vector<std::string> Reader::children() const { return member_names(handle_.get()); }
@@ -166,47 +189,69 @@ std::optional<double> Reader::number_attribute(const std::string& name) const {
   return values ? std::optional(values->numbers().values.front()) : std::nullopt;
 }
 
+template <typename Array>
+std::optional<Array> Reader::array(const std::string& name, Array (Values::*read)() const) const {
+  const auto address = address_of(name);
+  if (!address) return std::nullopt;
+  auto& kept = std::get<Kept<Array>>(shared_->kept);
+  if (const auto found = kept.find(*address); found != kept.end()) {
+    spend(1, found->second.second);
+    return found->second.first;
+  }
+  const std::size_t budget = *shared_->budget;
+  Array values = (dataset(name).*read)();
+  const std::size_t bytes = budget - *shared_->budget;
+  if (kept.size() == kMostKept) kept.clear();
+  if (bytes <= kLargestKeptBytes) kept.try_emplace(*address, values, bytes);
+  return values;
+}
+
 std::optional<std::vector<std::string>> Reader::texts(const std::string& name) const {
-  const auto values = dataset(name);
-  return values ? std::optional(values->texts()) : std::nullopt;
+  return array(name, &Values::texts);
 }
 
 std::optional<Numbers> Reader::numbers(const std::string& name) const {
-  const auto values = dataset(name);
-  return values ? std::optional(values->numbers()) : std::nullopt;
+  return array(name, &Values::numbers);
 }
 
 void Reader::spend(std::size_t count, std::size_t bytes_each) const {
-  if (bytes_each > 0 && count > *budget_ / bytes_each) {
+  std::size_t& budget = *shared_->budget;
+  if (bytes_each > 0 && count > budget / bytes_each) {
     throw InputError("unpacks to more than a results file of its size may hold");
   }
-  *budget_ -= count * bytes_each;
+  budget -= count * bytes_each;
 }
 
-bool Reader::has(const std::string& name) const {
-  if (checked(H5Lexists(handle_.get(), name.c_str(), H5P_DEFAULT), name) == 0) return false;
-  H5L_info_t link;
-  checked(H5Lget_info(handle_.get(), name.c_str(), &link, H5P_DEFAULT), name);
-  if (link.type != H5L_TYPE_HARD) throw std::runtime_error("'" + name + "' points elsewhere");
-  return true;
+bool Reader::has(const std::string& name) const { return address_of(name).has_value(); }
+
+std::optional<std::string> Reader::address_of(const std::string& name) const {
+  if (!links_) {
+    checked(H5Literate(handle_.get(), H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect_link,
+                       &links_.emplace()),
+            name);
+  }
+  const auto link = links_->find(name);
+  if (link == links_->end()) return std::nullopt;
+  if (link->second.empty()) throw std::runtime_error("'" + name + "' points elsewhere");
+  return link->second;
 }
 
 std::optional<Reader::Values> Reader::attribute(const std::string& name) const {
-  if (checked(H5Aexists(handle_.get(), name.c_str()), name) == 0) return std::nullopt;
-  Values values(Handle(H5Aopen(handle_.get(), name.c_str(), H5P_DEFAULT), name), name, *this);
+  const Id id = H5Aopen(handle_.get(), name.c_str(), H5P_DEFAULT);
+  if (id < 0 && checked(H5Aexists(handle_.get(), name.c_str()), name) == 0) return std::nullopt;
+  Values values(Handle(id, name), name, *this);
   if (values.count() != 1) throw std::runtime_error("'" + name + "' is not a single value");
   return values;
 }
 
-std::optional<Reader::Values> Reader::dataset(const std::string& name) const {
-  if (!has(name)) return std::nullopt;
+Reader::Values Reader::dataset(const std::string& name) const {
   Handle dataset(H5Dopen2(handle_.get(), name.c_str(), H5P_DEFAULT), name);
   const Handle properties(H5Dget_create_plist(dataset.get()), name);
   if (H5Pget_external_count(properties.get()) != 0 ||
       H5Pget_layout(properties.get()) == H5D_VIRTUAL) {
     throw std::runtime_error("'" + name + "' points elsewhere");
   }
-  return Values(std::move(dataset), name, *this);
+  return {std::move(dataset), name, *this};
 }
 
 }  // namespace scalebench::results::hdf5

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -41,14 +42,21 @@ class Reader {
 
  private:
   class Values;
+  struct Shared;
 
-  Reader(Handle handle, std::size_t& budget) : handle_(std::move(handle)), budget_(&budget) {}
+  Reader(Handle handle, std::shared_ptr<Shared> shared)
+      : handle_(std::move(handle)), shared_(std::move(shared)) {}
 
   [[nodiscard]] std::optional<Values> attribute(const std::string& name) const;
-  [[nodiscard]] std::optional<Values> dataset(const std::string& name) const;
+  [[nodiscard]] Values dataset(const std::string& name) const;
+  [[nodiscard]] std::optional<std::string> address_of(const std::string& name) const;
+  template <typename Array>
+  std::optional<Array> array(const std::string& name, Array (Values::*read)() const) const;
 
   Handle handle_;
-  std::size_t* budget_;
+  std::shared_ptr<Shared> shared_;
+  // Listed at the first look. Only a hard link has an address.
+  mutable std::optional<std::map<std::string, std::string>> links_;
 };
 
 }  // namespace scalebench::results::hdf5

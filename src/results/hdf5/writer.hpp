@@ -23,6 +23,11 @@ class Writer {
 
   [[nodiscard]] Id id() const { return handle_.get(); }
   [[nodiscard]] Writer group(const std::string& name) const;
+  void empty_group(const std::string& name) const;
+
+  // A group among thousands. A small array or an empty group that others of them hold too becomes a
+  // hard link, which is several times quicker to write and to read.
+  [[nodiscard]] Writer one_of_many(const std::string& name) const;
 
   void attribute(const std::string& name, std::string_view text) const;
   void attribute(const std::string& name, double number, Storage storage) const;
@@ -36,14 +41,19 @@ class Writer {
  private:
   struct Shared;
 
-  Writer(Handle handle, const Shared& shared) : handle_(std::move(handle)), shared_(&shared) {}
+  Writer(Handle handle, Shared& shared) : handle_(std::move(handle)), shared_(&shared) {}
 
+  [[nodiscard]] Handle create_group(const std::string& name, const Handle& properties) const;
+  // An object with no `contents` is never linked.
+  void create_or_link(const std::string& name, std::string_view contents,
+                      const std::function<Handle()>& create) const;
   void write_attribute(const std::string& name, Id stored, Id given, const void* data) const;
   void write_dataset(const std::string& name, std::span<const std::size_t> shape, Id stored,
                      Id given, const void* data) const;
 
   Handle handle_;
-  const Shared* shared_;
+  Shared* shared_;
+  bool links_repeats_ = false;
 };
 
 }  // namespace scalebench::results::hdf5

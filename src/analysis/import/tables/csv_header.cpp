@@ -55,6 +55,8 @@ const Names& other_names() {
         "pergpubatchsize localbatchsize microbatch microbatchsize trainbatchsize");
     add("image_size", "imgsize trainimgsize");
     add("sequence_length", "seqlen seqlength contextlength");
+    add("started", "date timestamp start");
+    add("hosts", "host hostname node");
     add("precision", "dtype datatype");
     return known;
   }();
@@ -155,8 +157,11 @@ CsvHeader header_of(const Record& record, char separator, const ImportOptions& o
     for (std::size_t column = 0; column < names.size(); ++column) {
       const auto field = known->find(names[column]);
       if (field == known->end() || settled.contains(field->second)) continue;
-      if (!header.column_of.emplace(field->second, column).second) twice = field->second;
-      names[column].clear();
+      if (header.column_of.emplace(field->second, column).second) {
+        names[column].clear();
+      } else if (field->second != "started" && field->second != "hosts") {  // they change no figure
+        twice = field->second;
+      }
     }
   }
   const auto own_rate = header.column_of.extract(kRate);
