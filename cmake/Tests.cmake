@@ -30,7 +30,7 @@ claim_tests(support/)
 if(sources)
   add_library(test_support STATIC ${sources})
   unite_by_folder(test_support)
-  target_link_libraries(test_support PUBLIC test_settings)
+  target_link_libraries(test_support PUBLIC test_settings PRIVATE scalebench_device)
   set(support test_support)
 endif()
 
