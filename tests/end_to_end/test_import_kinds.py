@@ -90,6 +90,7 @@ WRAPPINGS = {
     "kubernetes": lambda line: f"2024-05-06T07:08:09.5+02:00 stdout F {line}",
     "docker": lambda line: json.dumps({"log": f"[1,0]<stdout>:{line}\n", "stream": "stdout"}),
     "quoted": lambda line: f"> {line}",
+    "web page": lambda line: re.sub(r"(?<= ) |(?<=\d) ", "\u00a0", line),
     "no hash": lambda line: line.replace("# ", " "),
 }
 

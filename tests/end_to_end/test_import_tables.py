@@ -18,6 +18,7 @@ from test_import_kinds import read
         "## Ours\n\n| **GPU** | Network | #GPU | Throughput (img/s) |\n|:--|---|--:|--:|\n"
         "| Titan V | `ResNet-50` | 1 GPU | 300.5 img/s |\n"
         "| **Titan V** | [resnet50](a.md) | 8x | **2,234** ± 9 images/sec |\n",
+        CLEAN.replace("sec", "sec,ideal_ms").replace("2234", "2234,12 ms"),
         "name_gpu,model,num_gpu,samples/s,speedup\n"
         + CLEAN.split("\n", 1)[1].replace("\n", ",1\n"),
         "gpu,model,node_num,gpu_num_per_node,Throughput\n"
@@ -191,7 +192,7 @@ def test_a_rate_with_a_compiler_is_kept_apart(scalebench):
 
 
 def test_a_column_for_each_card_gives_that_cards_points(scalebench):
-    text = "| Model Name | RTX 3080 | RTX 4080 | 2x RTX 4080 (img/s) |\n|---|---|---|---|\n"
+    text = "| Model Name |\u00a0RTX\u00a03080 | RTX 4080 | 2x RTX 4080 (img/s) |\n|---|---|---|---|\n"
     text += "| ResNet50 | 700.0 | 950.0 (+35.7%) | 1800 (1.9x) |\n| VGG16 | 350.0 | 540.0 (+54.3%) | |\n"
     assert read(scalebench, text, "gpu model gpus images_per_sec")[0] == [
         ("RTX 3080", "resnet50", 1, 700),

@@ -37,8 +37,8 @@ def test_llm_c_reports_alone_need_a_model_and_a_count(scalebench, steps):
 
 
 def test_llm_c_with_other_sizes_is_another_model(scalebench):
-    (model,) = read(scalebench, LLM_C.replace("| 24 ", "| 6  "), "model")[0][0]
-    assert model.startswith("gpt2:layers=6:width=1024")
+    found, _ = read(scalebench, LLM_C.replace("| 24 ", "| 6  "), "model")
+    assert found == [("gpt2:layers=6:width=1024",)]
 
 
 @pytest.mark.parametrize(

@@ -49,8 +49,8 @@ Imported read_logs(std::string_view text, const ImportOptions& options) {
   if (has("start with arguments Namespace(") || (has("Epoch[") && has("samples/sec"))) {
     read_mxnet_log(text, options, imported);
   }
-  if (has(" tok/s") || has("| micro batch size B")) read_llm_c_log(text, options, imported);
-  if (((has("tps: ") || has("wps: ")) && has("loss: ")) || has("device mesh with")) {
+  if (has("tok/s") || has("| micro batch size B")) read_llm_c_log(text, options, imported);
+  if (((has("tps:") || has("wps:")) && has("mfu:")) || has("device mesh with")) {
     read_torchtitan_log(text, options, imported);
   }
   if (has("nThread ") || (has("algbw") && has("busbw")) || has("Avg bus bandwidth")) {

@@ -143,8 +143,10 @@ void split_lines(std::string_view text, const std::function<void(std::string_vie
 void for_each_line(std::string_view text, const std::function<void(const Line&)>& read) {
   std::string continued;
   const auto read_plain = [&](std::string_view raw, bool ended) {
-    const std::string plain = contains(raw, "\x1b") ? without_colours(raw) : "";
-    Line line = unwrapped(contains(raw, "\x1b") ? plain : raw);
+    // A log that was copied from a web page may have no-break spaces.
+    const bool marked = contains(raw, "\x1b") || contains(raw, "\u00a0");
+    const std::string plain = marked ? text::replaced(without_colours(raw), "\u00a0", " ") : "";
+    Line line = unwrapped(marked ? plain : raw);
     line.ended = ended;
     if (line.text.ends_with('\\') && continued.size() < kLongestLine) {
       continued.append(line.text.substr(0, line.text.size() - 1)).append(" ");

@@ -41,7 +41,7 @@ const Units& rate_units() {
 std::string without_markup(std::string_view cell) {
   const std::size_t link = cell.find("](");
   if (cell.starts_with('[') && link != std::string_view::npos) cell = cell.substr(1, link - 1);
-  std::string plain = text::replaced(cell, "<br>", " ");
+  std::string plain = text::replaced(text::replaced(cell, "<br>", " "), "\u00a0", " ");
   for (const std::string_view mark : {"*", "`", "\\", "<b>", "</b>"}) {
     plain = text::replaced(plain, mark, "");
   }
@@ -84,12 +84,12 @@ Figure figure_in(std::string_view cell) {
     number.erase(gain);
   }
   const std::size_t end = number.find_last_of("0123456789%") + 1;
-  const std::string unit(text::trimmed(std::string_view(number).substr(end)));
+  std::string unit(text::trimmed(std::string_view(number).substr(end)));
   number.erase(end);
   for (const std::string_view margin : {"±", "+-", "+/-"}) {
     number.erase(std::min(number.find(margin), number.size()));
   }
-  return {std::string(text::trimmed(number)), unit == "\u00a0" ? "" : unit};
+  return {std::string(text::trimmed(number)), std::move(unit)};
 }
 
 bool is_figure(std::string_view cell) {

@@ -25,7 +25,7 @@ void each_field(ImportedRow& row, const auto& visit) {
 // The rate's own unit is checked when it is applied.
 bool fits_unit(std::string_view column, std::string_view unit) {
   std::string letters = unit_letters(text::replaced(unit, "×", "x"));
-  if (column == kRate) return true;
+  if (column == kRate || column.ends_with("_" + letters)) return true;
   if (column == "gpus" || column == kGpusPerNode) {
     return letters == "gpu" || letters == "gpus" || letters == "x";
   }
