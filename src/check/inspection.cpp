@@ -5,10 +5,14 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <optional>
+#include <system_error>
+#include <thread>
 #include <utility>
 
 #include "cluster/collectives.hpp"
-#include "cluster/placement.hpp"
+#include "cluster/crew.hpp"
+#include "cluster/interruption.hpp"
 #include "error/error.hpp"
 #include "probe/node_rounds.hpp"
 #include "results/naming.hpp"
@@ -16,213 +20,304 @@
 namespace scalebench::check {
 namespace {
 
-using cluster::Reduction;
+using results::NodePair;
 
-Paths either(Paths a, Paths b) {
-  return {a.sockets || b.sockets, a.host_memory || b.host_memory,
-          a.no_gpu_direct_rdma || b.no_gpu_direct_rdma, a.no_peer_access || b.no_peer_access};
+// A stage that a node has done is not repeated, so a new leader starts again from the first.
+struct Order {
+  enum class Kind : std::int32_t { answer, survey, alone, node, forget_meetings, meet, leave };
+
+  Kind kind = Kind::answer;
+  int number = 0;  // of a meeting
+  int first = 0;   // the places of its nodes
+  int second = 0;
+};
+
+// The places of the nodes that have the same GPUs, all of them usable.
+std::vector<std::vector<int>> like_nodes(const Findings& findings) {
+  std::map<std::pair<std::string, std::size_t>, std::vector<int>> kinds;
+  for (int place = 0; place < std::ssize(findings.nodes); ++place) {
+    const NodeEvidence& node = findings.nodes[place];
+    const auto usable = std::ranges::count(node.gpus, "", &GpuEvidence::stopped);
+    if (usable == 0 || usable < std::ssize(node.gpus) || !node.survey.lost.empty()) continue;
+    if (findings.gone.contains(place)) continue;
+    kinds[{node.gpus.front().gpu.name, node.gpus.size()}].push_back(place);
+  }
+  std::vector<std::vector<int>> groups;
+  for (auto& [kind, places] : kinds) {
+    if (places.size() > 1) groups.push_back(std::move(places));
+  }
+  return groups;
 }
 
-// The stages of one node's check, in their order.
+void check_selectors(const Findings& findings, const std::vector<std::string>& selectors) {
+  for (const std::string& selector : selectors) {
+    // It may name a GPU that is lost.
+    const auto knows = [&](const NodeEvidence& node) {
+      return !node.survey.lost.empty() || !node.survey.error.empty() ||
+             !selected_gpus(node.survey, {selector}).empty();
+    };
+    if (!findings.gone.empty() || std::ranges::any_of(findings.nodes, knows)) continue;
+    throw InputError(fmt::format(
+        "--select-gpus: '{}' is no GPU's name or UUID; nvidia-smi -L lists them", selector));
+  }
+}
+
 class Inspection {
  public:
-  Inspection(cluster::Group& nodes, const Supervisor& supervisor, const InspectionOptions& options)
-      : nodes_(nodes), supervisor_(supervisor), options_(options) {}
+  Inspection(cluster::Post& post, const std::vector<std::string>& hosts, double patience,
+             Supervisor supervisor, const TestOptions& options, const Leading& leading)
+      : crew_(post, static_cast<int>(hosts.size()), patience),
+        hosts_(hosts),
+        patience_(patience),
+        options_(options),
+        leading_(leading),
+        tests_(with_ticks(std::move(supervisor)), options, [this] { report(); }) {
+    for (int rank = 0; rank < std::ssize(hosts); ++rank) {
+      if (!hosts[rank].empty()) ranks_.push_back(rank);
+    }
+  }
 
-  NodeEvidence run() {
-    survey();
-    select();
-    test_alone();
-    if (options_.level == Level::quick) return node_;
-    test_node();
-    test_network();
-    return node_;
+  InspectionEnd run() {
+    wait_until([&] { return crew_.leads() || may_leave_; }, true);
+    if (may_leave_) return {};
+    InspectionEnd end;
+    try {
+      lead();
+    } catch (const InputError& error) {
+      end.refusal = error.what();
+    }
+    end.ranks_lost = crew_.losses() > 0;
+    if (!end.ranks_lost) give_all({Order::Kind::leave});
+    return end;
   }
 
  private:
-  void survey() {
-    const Ending ending = supervisor_.run({{.stage = Stage::survey}}).front();
-    if (ending.finished) {
-      node_.survey = unpack<Survey>(ending.evidence);
-    } else {
-      node_.survey.lost = {"the driver, asked for its GPUs, " + ending.failure};
-    }
-  }
+  using Clock = std::chrono::steady_clock;
+  using Seconds = std::chrono::duration<double>;
 
-  void select() {
-    if (options_.select_gpus.empty()) return;
-    std::vector<Gpu>& gpus = node_.survey.gpus;
-    const auto fits = [](const std::string& selector, const Gpu& gpu) {
-      return cluster::selects(selector, {gpu.name, gpu.uuid});
+  // ---- Every rank's part.
+
+  Supervisor with_ticks(Supervisor supervisor) {
+    supervisor.progress = [this, own = supervisor.progress] {
+      own();
+      tick();
     };
-    for (const std::string& selector : options_.select_gpus) {
-      // It may name a GPU that is lost.
-      const bool known = !node_.survey.lost.empty() || !node_.survey.error.empty() ||
-                         node_.survey.rehearsal ||
-                         std::ranges::any_of(gpus, [&](auto& gpu) { return fits(selector, gpu); });
-      if (cluster::any(nodes_, known)) continue;
-      throw InputError(fmt::format(
-          "--select-gpus: '{}' is no GPU's name or UUID; nvidia-smi -L lists them", selector));
-    }
-    std::erase_if(gpus, [&](const Gpu& gpu) {
-      return !node_.survey.rehearsal &&
-             std::ranges::none_of(options_.select_gpus, [&](auto& one) { return fits(one, gpu); });
-    });
+    return supervisor;
   }
 
-  [[nodiscard]] std::vector<Task> tasks_for(Stage stage, const std::vector<Gpu>& gpus,
-                                            int place = 0, int nodes = 1) const {
-    const std::chrono::duration<double> so_far = std::chrono::steady_clock::now() - start_;
-    const int count = static_cast<int>(gpus.size());
-    std::vector<Task> tasks;
-    for (int i = 0; i < count; ++i) {
-      tasks.push_back({stage, options_.level, options_.burn_seconds, options_.model, so_far.count(),
-                       gpus[i], gpus, place * count + i, nodes * count});
-    }
-    return tasks;
+  void tick() {
+    // Time in which the whole job was suspended must not count as silence.
+    constexpr Seconds kLongestTick{1};
+    const Clock::time_point now = Clock::now();
+    const Seconds pause = now - std::exchange(ticked_, now);
+    crew_.tick(std::min(pause, kLongestTick).count());
+    cluster::renew_interruption_text(patience_);
+    // After a freeze, the news that another rank leads may still be on its way.
+    if (pause.count() > patience_) next_record_ = now + std::chrono::seconds(5);
+    if (crew_.leads() && may_record_ && !meeting_) record_so_far();
   }
 
-  static GpuEvidence evidence_in(const Ending& ending) {
-    return ending.evidence.empty() ? GpuEvidence{} : unpack<GpuEvidence>(ending.evidence);
-  }
-
-  void test_alone() {
-    const std::vector<Gpu>& gpus = node_.survey.gpus;
-    const auto count = cluster::reduce(nodes_, static_cast<double>(gpus.size()), Reduction::sum);
-    if (count > 0) {
-      options_.say(fmt::format("checking {} on {}",
-                               results::counted(static_cast<std::size_t>(count), "device"),
-                               results::counted(nodes_.size(), "node")));
-    }
-    const std::vector<Ending> endings = supervisor_.run(tasks_for(Stage::alone, gpus));
-    for (std::size_t i = 0; i < gpus.size(); ++i) {
-      GpuEvidence& own = node_.gpus.emplace_back(evidence_in(endings[i]));
-      own.gpu = gpus[i];
-      if (!endings[i].finished) {
-        own.outcomes[own.current] = {Status::fail, fmt::format("The GPU {}.", endings[i].failure)};
-        own.stopped = fmt::format("The GPU stopped in {}.", definition_of(own.current).name);
+  // The longer it takes, the more it sleeps.
+  void wait_until(const std::function<bool()>& done, bool obeying) {
+    constexpr Seconds kLongestSleep{0.01};
+    for (Clock::time_point start = Clock::now();;) {
+      tick();
+      if (done()) return;
+      if (const auto order = obeying ? crew_.take_order() : std::nullopt) {
+        obey(cluster::from_bytes<Order>(*order).at(0));
+        start = Clock::now();
       }
-      if (own.stopped.empty()) usable_.push_back(own.gpu);
+      std::this_thread::sleep_for(std::min<Seconds>((Clock::now() - start) / 16, kLongestSleep));
     }
   }
 
-  GpuEvidence& evidence_of(const Gpu& gpu) {
-    return *std::ranges::find_if(node_.gpus, [&](auto& one) { return one.gpu.uuid == gpu.uuid; });
-  }
-
-  // What a stage with several workers found. The first worker's figures stand for all.
-  GpuEvidence merge(const std::vector<Ending>& endings) {
-    GpuEvidence all = evidence_in(endings.front());
-    for (std::size_t i = 0; i < endings.size(); ++i) {
-      GpuEvidence found = evidence_in(endings[i]);
-      GpuEvidence& own = evidence_of(usable_[i]);
-      if (found.after) own.after = found.after;
-      if (found.rates.contains(Check::peer_copy)) {
-        own.rates[Check::peer_copy] = found.rates[Check::peer_copy];
-        own.paths = found.paths;
+  void obey(const Order& order) {
+    using enum Order::Kind;
+    may_leave_ = order.kind == leave;
+    const bool is_stage = order.kind >= survey && order.kind <= node;
+    if (is_stage && order.kind > survey) may_record_ = true;
+    const bool repeated = is_stage && order.kind <= last_stage_;
+    if (is_stage) last_stage_ = std::max(last_stage_, order.kind);
+    if (!hosts_[crew_.rank()].empty() && !repeated && trouble_.empty()) {
+      try {
+        if (order.kind == survey) tests_.survey();
+        if (order.kind == alone) tests_.test_alone();
+        if (order.kind == node) tests_.test_node();
+        if (order.kind == forget_meetings) tests_.forget_meetings();
+        if (order.kind == meet) meet_partner(order);
+      } catch (const std::system_error& error) {
+        trouble_ = fmt::format("The node cannot run a test: {}.", error.what());
+        if (meeting_) crew_.tell_partner("");
       }
-      all.paths = either(all.paths, found.paths);
-      if (endings[i].failure.empty()) continue;
-      Measurements& blamed = found.current == Check::peer_copy ? own : all;
-      blamed.outcomes[found.current] = {Status::fail,
-                                        fmt::format("{} {}.", own.gpu.uuid, endings[i].failure)};
+      crew_.part();
+      meeting_ = false;
+      report();
     }
-    return all;
+    if (!may_leave_) crew_.finish_order();
   }
 
-  void test_node() {
-    if (usable_.size() < 2) return;
-    options_.say("checking the links within each node");
-    GpuEvidence all =
-        merge(supervisor_.run(tasks_for(Stage::node, usable_), cluster::solitary_group().get()));
-    all.rates.erase(Check::peer_copy);
-    if (auto unstarted = all.outcomes.extract(Check::start)) {
-      all.outcomes[Check::allreduce] = unstarted.mapped();
-    }
-    node_.rates = std::move(all.rates);
-    node_.outcomes = std::move(all.outcomes);
-    node_.paths = all.paths;
+  void report() { crew_.report(cluster::pack({pack(tests_.evidence()), trouble_})); }
+
+  // Workers never share nothing, so an empty message means the end.
+  void meet_partner(const Order& order) {
+    const bool second = ranks_.at(order.second) == crew_.rank();
+    crew_.meet(ranks_.at(second ? order.first : order.second), order.number);
+    meeting_ = true;
+    const auto exchange = [&](const std::optional<std::string>& own) -> std::optional<std::string> {
+      crew_.tell_partner(own.value_or(""));
+      if (!own) return std::nullopt;
+      std::optional<std::string> other;
+      wait_until([&] { return (other = crew_.hear_partner()) || crew_.partner_is_gone(); }, false);
+      if (!other) crew_.tell_partner("");
+      if (!other || other->empty()) return std::nullopt;
+      return second ? *other + *own : *own + *other;
+    };
+    tests_.meet({order.first, order.second}, second, exchange);
   }
 
-  // Collective. The places of the nodes that have the same GPUs as this one, all of them usable.
-  std::vector<int> like_nodes() {
-    const bool whole =
-        !usable_.empty() && usable_.size() == node_.gpus.size() && node_.survey.lost.empty();
-    const std::string own = whole ? fmt::format("{} {}", usable_.size(), usable_[0].name) : "";
-    const auto kinds = cluster::unpack(nodes_.broadcast(cluster::pack(nodes_.gather(own)), 0));
-    std::vector<int> places;
-    for (int place = 0; whole && place < nodes_.size(); ++place) {
-      if (kinds[place] == own) places.push_back(place);
+  // ---- The leader's part.
+
+  void lead() {
+    using enum Order::Kind;
+    have_all_do({survey});
+    if (!may_record_) approve();
+    have_all_do({alone});
+    if (options_.level > Level::quick) {
+      const auto has_links = [](const NodeEvidence& one) { return one.gpus.size() > 1; };
+      if (std::ranges::any_of(findings().nodes, has_links)) {
+        leading_.say("checking the links within each node");
+      }
+      have_all_do({node});
     }
-    return places;
+    // A lost node's partners must not be blamed for their pairs with it.
+    for (std::size_t gone = SIZE_MAX; gone != findings().gone.size();) {
+      gone = findings().gone.size();
+      if (options_.level > Level::quick) test_network();
+      have_all_do({answer});
+    }
+    // If the others can still reach each other, they end the job meanwhile.
+    const double until = crew_.now() + (crew_.outnumbered() ? 2 * patience_ : 0);
+    wait_until([&] { return crew_.leads() && crew_.now() >= until; }, false);
+    Findings all = findings();
+    all.complete = true;
+    leading_.record(all);
   }
 
+  void approve() {
+    const Findings surveyed = findings();
+    check_selectors(surveyed, options_.select_gpus);
+    leading_.approve(surveyed);
+    std::size_t gpus = 0;
+    for (const NodeEvidence& node : surveyed.nodes) {
+      gpus += selected_gpus(node.survey, options_.select_gpus).size();
+    }
+    if (gpus == 0) return;
+    leading_.say(fmt::format("checking {} on {}", results::counted(gpus, "device"),
+                             results::counted(ranks_.size(), "node")));
+  }
+
+  // It stops early if a node is lost.
   void test_network() {
-    const std::vector<int> places = like_nodes();
-    const auto alike = nodes_.split(places.size() > 1 ? places.front() : -1, nodes_.rank());
-    if (!alike) return;
-    std::vector<results::NodePair> measured;
+    have_all_do({Order::Kind::forget_meetings});
+    const Findings before = findings();
+    const std::vector<std::vector<int>> groups = like_nodes(before);
+    std::vector<std::vector<NodePair>> measured(groups.size());
     for (int round = 0;; ++round) {
-      auto pairs = measure::next_node_pairs(alike->size(), round, measured);
-      if (pairs.empty()) return;
-      options_.say(fmt::format("checking the network, round {}", round + 1));
-      const auto mine = std::ranges::find_if(pairs, [&](const auto& pair) {
-        return pair.first == alike->rank() || pair.second == alike->rank();
-      });
-      const int index = mine == pairs.end() ? -1 : static_cast<int>(mine - pairs.begin());
-      std::vector<double> rates(2 * pairs.size(), INFINITY);  // each value, and its lower end
-      if (const auto partners = alike->split(index, alike->rank())) {
-        Meeting& meeting = node_.meetings.emplace_back(meet(*partners));
-        meeting.pair.first = places[mine->first];
-        meeting.pair.second = places[mine->second];
-        rates[2 * index] = meeting.pair.rate.value;
-        rates[2 * index + 1] = meeting.pair.rate.low;
+      std::vector<std::pair<std::size_t, NodePair>> pairs;  // each with its group
+      for (std::size_t group = 0; group < groups.size(); ++group) {
+        const std::vector<int>& places = groups[group];
+        for (const NodePair& pair :
+             measure::next_node_pairs(static_cast<int>(places.size()), round, measured[group])) {
+          pairs.emplace_back(group, pair);
+          const Order order{Order::Kind::meet, ++meetings_, places[pair.first],
+                            places[pair.second]};
+          for (const int place : {order.first, order.second}) give(ranks_[place], order);
+        }
       }
-      alike->reduce(rates, Reduction::min);
-      for (std::size_t i = 0; i < pairs.size(); ++i)
-        pairs[i].rate = {rates[2 * i], rates[2 * i + 1]};
-      measured.insert(measured.end(), pairs.begin(), pairs.end());
+      if (pairs.empty()) return;
+      leading_.say(fmt::format("checking the network, round {}", round + 1));
+      await_all();
+      const Findings after = findings();
+      if (after.gone.size() > before.gone.size()) return;
+      for (auto& [group, pair] : pairs) {
+        const auto& first = after.nodes[groups[group][pair.first]].meetings.back().pair.rate;
+        const auto& second = after.nodes[groups[group][pair.second]].meetings.back().pair.rate;
+        pair.rate = {std::min(first.value, second.value), std::min(first.low, second.low)};
+        measured[group].push_back(pair);
+      }
     }
   }
 
-  Meeting meet(cluster::Group& partners) {
-    const std::vector<Ending> endings = supervisor_.run(
-        tasks_for(Stage::pair, usable_, partners.rank(), partners.size()), &partners);
-    GpuEvidence all = merge(endings);
-    std::string failure;
-    for (const Ending& ending : endings) {
-      if (!ending.failure.empty()) failure = "a GPU " + ending.failure;
-    }
-    Meeting meeting{.pair = {.rate = {0, 0, 0}}, .paths = all.paths};
-    if (failure.empty() && all.rates.contains(Check::network)) {
-      meeting.measured = all.rates[Check::network];
-    } else {
-      meeting.measured.status = results::Status::invalid;
-      meeting.measured.reason = failure.empty() ? "the other node broke off" : failure;
-    }
-    if (meeting.measured.status == results::Status::ok) meeting.pair.rate = meeting.measured.rate;
-    return meeting;
+  void give(int rank, const Order& order) {
+    crew_.give_order(rank, cluster::to_bytes<Order>({order}));
   }
 
-  cluster::Group& nodes_;
-  const Supervisor& supervisor_;
-  const InspectionOptions& options_;
-  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  NodeEvidence node_;
-  std::vector<Gpu> usable_;  // idle, and through their own tests
+  void give_all(const Order& order) {
+    for (int rank = 0; rank < std::ssize(hosts_); ++rank) give(rank, order);
+  }
+
+  // A leader that has been dismissed waits here for the end of the job.
+  void await_all() {
+    wait_until([&] { return crew_.leads() && crew_.orders_are_done(); }, true);
+  }
+
+  void have_all_do(const Order& order) {
+    give_all(order);
+    await_all();
+  }
+
+  [[nodiscard]] Findings findings() const {
+    Findings found;
+    for (const int rank : ranks_) {
+      const std::vector<std::string> state = cluster::unpack(crew_.state_of(rank));
+      std::string trouble = state.empty() ? "" : state.at(1);
+      if (crew_.is_lost(rank)) {
+        trouble = fmt::format("The node gave no sign of life for {:g} s.", patience_);
+      }
+      if (!trouble.empty()) found.gone[static_cast<int>(found.nodes.size())] = trouble;
+      found.nodes.push_back(state.empty() ? NodeEvidence{} : unpack<NodeEvidence>(state.at(0)));
+      found.nodes.back().host = hosts_[rank];
+    }
+    return found;
+  }
+
+  // It takes at most a tenth of the time, however many nodes there are.
+  void record_so_far() {
+    constexpr Seconds kShortestPause{0.5};
+    const Clock::time_point start = Clock::now();
+    if (crew_.changes() == recorded_changes_ || start < next_record_ || crew_.outnumbered()) return;
+    recorded_changes_ = crew_.changes();
+    leading_.record(findings());
+    const Seconds pause = std::max<Seconds>(10 * (Clock::now() - start), kShortestPause);
+    next_record_ = start + std::chrono::duration_cast<Clock::duration>(pause);
+  }
+
+  cluster::Crew crew_;
+  const std::vector<std::string>& hosts_;
+  std::vector<int> ranks_;  // of each node, by its place
+  const double patience_;
+  const TestOptions& options_;
+  const Leading& leading_;
+  NodeTests tests_;
+
+  Clock::time_point ticked_ = Clock::now();
+  Order::Kind last_stage_ = Order::Kind::answer;
+  std::string trouble_;
+  bool meeting_ = false;
+  bool may_record_ = false;  // the input was approved
+  bool may_leave_ = false;
+
+  int meetings_ = 0;
+  std::size_t recorded_changes_ = 0;
+  Clock::time_point next_record_;
 };
 
 }  // namespace
 
-std::vector<NodeEvidence> inspect(cluster::Group& nodes, const std::string& host,
-                                  const Supervisor& supervisor, const InspectionOptions& options) {
-  NodeEvidence own = Inspection(nodes, supervisor, options).run();
-  own.host = host;
-  std::vector<NodeEvidence> all;
-  for (const std::string& bytes : nodes.gather(pack(own))) {
-    all.push_back(unpack<NodeEvidence>(bytes));
-  }
-  return all;
+InspectionEnd inspect(cluster::Post& post, const std::vector<std::string>& hosts,
+                      double patience_seconds, const Supervisor& supervisor,
+                      const TestOptions& options, const Leading& leading) {
+  return Inspection(post, hosts, patience_seconds, supervisor, options, leading).run();
 }
 
 }  // namespace scalebench::check

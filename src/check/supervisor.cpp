@@ -53,6 +53,7 @@ struct Worker {
         break;
       case Word::evidence:
         ending.evidence = std::move(message.bytes);
+        has_news = true;
         break;
       case Word::want_turn:
         state = State::wants_turn;
@@ -77,6 +78,7 @@ struct Worker {
   Inbox inbox;
   State state = State::working;
   double silent_seconds = 0;
+  bool has_news = false;
   std::string shared;
   Ending ending;
 };
@@ -96,21 +98,22 @@ class Team {
   }
 
   // The supervisors go in step. In each, they agree either to pass bytes round or to stop.
-  void run_together(cluster::Group& partners) {
+  void run_together(const Exchange& exchange) {
     const auto failed = [](const Worker& worker) { return !worker.ending.failure.empty(); };
     for (;;) {
       while (!all_are(State::sharing) && !all_are(State::ended) &&
              std::ranges::none_of(workers_, failed)) {
         tick();
       }
-      if (cluster::any(partners, !all_are(State::sharing))) return;
+      if (!all_are(State::sharing)) {
+        exchange(std::nullopt);
+        return;
+      }
       std::vector<std::string> own;
       for (const Worker& worker : workers_) own.push_back(worker.shared);
-      std::string all;
-      for (int root = 0; root < partners.size(); ++root) {
-        all += partners.broadcast(root == partners.rank() ? cluster::pack(own) : "", root);
-      }
-      for (Worker& worker : workers_) worker.answer(State::working, all);
+      const std::optional<std::string> all = exchange(cluster::pack(own));
+      if (!all) return;
+      for (Worker& worker : workers_) worker.answer(State::working, *all);
     }
   }
 
@@ -146,6 +149,7 @@ class Team {
       Worker& worker = workers_[i];
       if (sockets[i].revents != 0) {
         listen(worker);
+        if (std::exchange(worker.has_news, false)) supervisor_.found(i, worker.ending.evidence);
       } else if (worker.state == State::working || worker.state == State::has_turn) {
         worker.silent_seconds += seconds;
         if (worker.silent_seconds < supervisor_.timeout_seconds) continue;
@@ -176,12 +180,12 @@ class Team {
 }  // namespace
 
 std::vector<Ending> Supervisor::run(const std::vector<Task>& tasks,
-                                    cluster::Group* partners) const {
+                                    const Exchange& exchange) const {
   Team team(*this, tasks);
-  if (partners == nullptr) {
-    team.run_apart();
+  if (exchange) {
+    team.run_together(exchange);
   } else {
-    team.run_together(*partners);
+    team.run_apart();
   }
   return team.dismiss();
 }

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
 #include <cstdio>
+#include <system_error>
 #include <thread>
 
 #include "analysis/diagnosis/diagnosis.hpp"
@@ -72,6 +74,16 @@ ExitCode launch(const measure::JobOptions& options,
 ExitCode fail(ExitCode code, const std::string& why) {
   fmt::print(stderr, "scalebench: {}\n", why);
   return code;
+}
+
+// A reader that has left, as `head` does, needs no message.
+ExitCode output_failure(int cause) {
+  if (cause != EPIPE) {
+    std::fprintf(
+        stderr, "scalebench: cannot write to standard output: %s\n",
+        cause == 0 ? "the disk may be full" : std::generic_category().message(cause).c_str());
+  }
+  return ExitCode::failure;
 }
 
 ExitCode strict_gate(const results::Results& results) {

@@ -58,6 +58,9 @@ ExitCode in_session(double timeout_seconds, const std::function<ExitCode(cluster
 // Prints why on standard error, and returns the code.
 ExitCode fail(ExitCode code, const std::string& why);
 
+// Says why standard output could not be written. `cause` is errno, or 0 if that is not known.
+ExitCode output_failure(int cause);
+
 // What --strict makes of results that are otherwise a success.
 ExitCode strict_gate(const results::Results& results);
 

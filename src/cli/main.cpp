@@ -83,16 +83,6 @@ ExitCode dispatch(std::vector<std::string> words) {
   }
 }
 
-// A reader that has left, as `head` does, needs no message.
-ExitCode output_failure(int cause) {
-  if (cause != EPIPE) {
-    std::fprintf(
-        stderr, "scalebench: cannot write to standard output: %s\n",
-        cause == 0 ? "the disk may be full" : std::generic_category().message(cause).c_str());
-  }
-  return ExitCode::failure;
-}
-
 ExitCode run_program(std::vector<std::string> words) {
   try {
     const ExitCode code = dispatch(std::move(words));

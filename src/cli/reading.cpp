@@ -23,7 +23,7 @@ Option view_option(std::vector<std::string> choices, std::string help, report::V
   std::string value_name = fmt::format("{}", fmt::join(choices, "|"));
   return {"--by", std::move(value_name), std::move(help),
           [&target, choices = std::move(choices)](const std::string& value) {
-            const std::vector<std::string> views{"point", "gpu", "layer", "probe"};
+            const std::vector<std::string> views{"point", "gpu", "layer", "probe", "check"};
             target = static_cast<report::View>(std::ranges::find(views, to_choice(value, choices)) -
                                                views.begin());
           }};

@@ -6,6 +6,7 @@
 #include <array>
 #include <chrono>
 #include <cstdio>
+#include <list>
 #include <map>
 #include <stdexcept>
 #include <thread>
@@ -34,65 +35,51 @@ int lowest_rank_of_node() {
   return rank;
 }
 
-class MpiMailbox final : public Mailbox {
+// Messages on a communicator of their own. Each call needs its caller to have the turn.
+class Letters {
  public:
-  explicit MpiMailbox(MpiTurns& turns) : turns_(turns) {}
+  explicit Letters(MpiTurns& turns) : turns_(turns) {
+    // To a dead rank, a message merely never arrives.
+    MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN);
+  }
 
-  MpiMailbox(const MpiMailbox&) = delete;
-  MpiMailbox& operator=(const MpiMailbox&) = delete;
+  Letters(const Letters&) = delete;
+  Letters& operator=(const Letters&) = delete;
 
   // MPI must not end with messages on their way. Sends are synchronous, so there are none once
   // every rank has seen its own complete.
-  ~MpiMailbox() override {
+  ~Letters() {
     turns_.await([&] {
       collect();
-      return std::ranges::all_of(outgoing_, [](auto& entry) { return done(entry.second.request); });
+      return std::ranges::all_of(outgoing_, [&](auto& entry) { return delivered(entry.first); });
     });
-    MPI_Request all_done = MPI_REQUEST_NULL;
-    MPI_Ibarrier(communicator_, &all_done);
+    Moving all_done;
+    MPI_Ibarrier(communicator_, &all_done.request);
     turns_.await([&] {
       collect();
-      return done(all_done);
+      return done(all_done) &&
+             std::ranges::all_of(incoming_, [](auto& entry) { return entry.second.empty(); });
     });
     MPI_Comm_free(&communicator_);
   }
 
-  void send(int first, int end, const std::string& bytes) override {
-    const auto turn = turns_.try_take();
-    for (int rank = first; turn && rank < end; ++rank) {
-      Outgoing& letter = outgoing_[rank];
-      if (!done(letter.request)) continue;
-      letter.bytes = bytes;
-      MPI_Issend(letter.bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, rank, 0,
-                 communicator_, &letter.request);
-    }
+  void send(int rank, std::string bytes) {
+    delivered(rank);  // which frees the earlier ones
+    Moving& letter = outgoing_[rank].emplace_back(Moving{std::move(bytes)});
+    MPI_Issend(letter.bytes.data(), static_cast<int>(letter.bytes.size()), MPI_BYTE, rank, 0,
+               communicator_, &letter.request);
   }
 
-  std::vector<Letter> receive() override {
-    const auto turn = turns_.try_take();
-    return turn ? collect() : std::vector<Letter>{};
+  bool delivered(int rank) {
+    std::list<Moving>& letters = outgoing_[rank];
+    while (!letters.empty() && done(letters.front())) letters.pop_front();
+    return letters.empty();
   }
 
-  [[nodiscard]] bool waiting() const override { return turns_.waiting(); }
-
- private:
-  struct Outgoing {
-    std::string bytes;
-    MPI_Request request = MPI_REQUEST_NULL;
-  };
-
-  static bool done(MPI_Request& request) {
-    int flag = 0;
-    MPI_Test(&request, &flag, MPI_STATUS_IGNORE);
-    return flag != 0;
-  }
-
-  // These messages are small enough to arrive whole, so receiving one that was probed does not
-  // block.
-  std::vector<Letter> collect() {
+  // A large message comes in parts, and its sender may freeze between two of them.
+  std::vector<Mailbox::Letter> collect() {
     // A probe that finds nothing still moves MPI on, and Open MPI reads TCP only now and then.
     constexpr int kEmptyProbes = 8;
-    std::vector<Letter> letters;
     for (int empty = 0; empty < kEmptyProbes;) {
       int found = 0;
       MPI_Status status;
@@ -103,16 +90,87 @@ class MpiMailbox final : public Mailbox {
       }
       int count = 0;
       MPI_Get_count(&status, MPI_BYTE, &count);
-      letters.push_back({status.MPI_SOURCE, std::string(count, '\0')});
-      MPI_Recv(letters.back().bytes.data(), count, MPI_BYTE, status.MPI_SOURCE, 0, communicator_,
-               MPI_STATUS_IGNORE);
+      Moving& letter = incoming_[status.MPI_SOURCE].emplace_back(Moving{std::string(count, '\0')});
+      MPI_Irecv(letter.bytes.data(), count, MPI_BYTE, status.MPI_SOURCE, 0, communicator_,
+                &letter.request);
     }
-    return letters;
+    std::vector<Mailbox::Letter> arrived;
+    for (auto& [from, letters] : incoming_) {
+      for (; !letters.empty() && done(letters.front()); letters.pop_front()) {
+        arrived.push_back({from, std::move(letters.front().bytes)});
+      }
+    }
+    return arrived;
+  }
+
+ private:
+  struct Moving {
+    std::string bytes;
+    MPI_Request request = MPI_REQUEST_NULL;
+    bool failed = false;
+  };
+
+  // One that has failed is never done.
+  static bool done(Moving& letter) {
+    int flag = 0;
+    letter.failed =
+        letter.failed || MPI_Test(&letter.request, &flag, MPI_STATUS_IGNORE) != MPI_SUCCESS;
+    return !letter.failed && flag != 0;
   }
 
   MpiTurns& turns_;
   MPI_Comm communicator_ = copy_of_world();
-  std::map<int, Outgoing> outgoing_;
+  std::map<int, std::list<Moving>> outgoing_, incoming_;
+};
+
+class MpiMailbox final : public Mailbox {
+ public:
+  explicit MpiMailbox(MpiTurns& turns) : turns_(turns), letters_(turns) {}
+
+  void send(int first, int end, const std::string& bytes) override {
+    const auto turn = turns_.try_take();
+    for (int rank = first; turn && rank < end; ++rank) {
+      if (letters_.delivered(rank)) letters_.send(rank, bytes);
+    }
+  }
+
+  std::vector<Letter> receive() override {
+    const auto turn = turns_.try_take();
+    return turn ? letters_.collect() : std::vector<Letter>{};
+  }
+
+  [[nodiscard]] bool waiting() const override { return turns_.waiting(); }
+
+ private:
+  MpiTurns& turns_;
+  Letters letters_;
+};
+
+class MpiPost final : public Post {
+ public:
+  MpiPost(MpiTurns& turns, int rank) : turns_(turns), letters_(turns), rank_(rank) {}
+
+  [[nodiscard]] int rank() const override { return rank_; }
+
+  void send(int rank, std::string bytes) override {
+    const auto turn = turns_.take();
+    letters_.send(rank, std::move(bytes));
+  }
+
+  bool delivered(int rank) override {
+    const auto turn = turns_.take();
+    return letters_.delivered(rank);
+  }
+
+  std::vector<Mailbox::Letter> receive() override {
+    const auto turn = turns_.take();
+    return letters_.collect();
+  }
+
+ private:
+  MpiTurns& turns_;
+  Letters letters_;
+  int rank_;
 };
 
 // Our threads take turns, but Open MPI before 4.1.7 and 5.0.4 then tells UCX that there is only
@@ -141,6 +199,7 @@ class StartedWorld final : public MpiWorld {
  public:
   Group& group() override { return *group_; }
   Mailbox& mailbox() override { return mailbox_; }
+  Post& post() override { return post_; }
   [[nodiscard]] int node() const override { return node_; }
 
  private:
@@ -149,6 +208,7 @@ class StartedWorld final : public MpiWorld {
   int node_ = lowest_rank_of_node();
   std::unique_ptr<Group> group_ = mpi_group(copy_of_world(), turns_);
   MpiMailbox mailbox_{turns_};
+  MpiPost post_{turns_, group_->rank()};
 };
 
 }  // namespace
@@ -171,12 +231,14 @@ std::string mpi_version() {
   return all.substr(0, all.find_first_of(",\n"));
 }
 
-void abort_job(const std::string& message) {
-  std::thread([] {
+void abort_job(const std::string& message) { abort_job_with(1, message); }
+
+void abort_job_with(int code, const std::string& message) {
+  std::thread([code] {
     std::this_thread::sleep_for(kAbortGrace);
-    _exit(1);
+    _exit(code);
   }).detach();
-  exit_on_interruption(/*aloud=*/false);  // the launcher answers the abort with a signal
+  exit_on_interruption(/*aloud=*/false, code);  // the launcher answers the abort with a signal
   remove_leftover();
   std::fprintf(stderr, "scalebench: %s\n", message.c_str());
   std::fflush(stdout);
@@ -185,8 +247,8 @@ void abort_job(const std::string& message) {
   MPI_Initialized(&started);
   MPI_Finalized(&ended);
   // srun, unlike mpirun, would leave the other ranks running after a mere exit.
-  if (started != 0 && ended == 0) MPI_Abort(MPI_COMM_WORLD, 1);
-  _exit(1);
+  if (started != 0 && ended == 0) MPI_Abort(MPI_COMM_WORLD, code);
+  _exit(code);
 }
 
 }  // namespace scalebench::cluster

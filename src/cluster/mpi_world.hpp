@@ -6,6 +6,7 @@
 #include "cluster/group.hpp"
 #include "cluster/launcher.hpp"
 #include "cluster/mailbox.hpp"
+#include "cluster/post.hpp"
 
 namespace scalebench::cluster {
 
@@ -16,6 +17,7 @@ class MpiWorld {
 
   virtual Group& group() = 0;
   virtual Mailbox& mailbox() = 0;
+  virtual Post& post() = 0;
 
   // The lowest rank that shares memory with this one. Host names can be alike on two nodes.
   [[nodiscard]] virtual int node() const = 0;
@@ -28,5 +30,6 @@ std::string mpi_version();
 
 // Prints the message and ends every rank with exit code 1, from any thread, even if MPI hangs.
 [[noreturn]] void abort_job(const std::string& message);
+[[noreturn]] void abort_job_with(int code, const std::string& message);
 
 }  // namespace scalebench::cluster

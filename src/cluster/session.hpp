@@ -22,6 +22,9 @@ class Session {
   ~Session();
 
   Group& world() { return *world_; }
+  // Its ranks are the launcher's, which may be in another order than the world's.
+  Post& post() { return mpi_ ? mpi_->post() : no_post_; }
+
   Watchdog& watchdog() { return watchdog_; }
 
   // The same on the ranks of one node, and different on any other.
@@ -31,6 +34,7 @@ class Session {
   Watchdog watchdog_;
   std::unique_ptr<MpiWorld> mpi_;  // null for a lone process
   std::unique_ptr<Group> world_;
+  NoPost no_post_;
 };
 
 }  // namespace scalebench::cluster

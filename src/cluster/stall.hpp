@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <span>
 #include <string>
@@ -19,6 +20,9 @@ struct Phase {
   std::string name;
   std::string advice;  // for a hang in which every rank is alive
 };
+
+// The seconds between a rank's signs of life.
+inline double report_period(double timeout) { return std::min(timeout / 10, 2.0); }
 
 // The message, if a rank has been silent for `timeout` or none has got further in that time.
 std::optional<std::string> find_stall(std::span<const Vitals> ranks, const Phase& phase, double now,

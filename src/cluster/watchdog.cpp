@@ -18,8 +18,6 @@ constexpr Seconds kTick{0.1};
 // Time in which the whole job was suspended must not count, so the clock skips no more than this.
 constexpr Seconds kLongestTick{1};
 
-double report_period(double timeout) { return std::min(timeout / 10, 2.0); }
-
 // So that one rank speaks, and the next only if that one cannot.
 double turn_delay(int place) { return 2.5 * std::min(place, 2); }
 
@@ -65,9 +63,16 @@ void Watchdog::disconnect() {
   progress();
 }
 
+void Watchdog::rest() {
+  disconnect();
+  const std::scoped_lock lock(mutex_);
+  resting_ = true;
+}
+
 void Watchdog::enter(Phase phase) {
   const std::scoped_lock lock(mutex_);
   phase_ = std::move(phase);
+  resting_ = false;
   if (rank_ == 0) sent_at_ = -timeout_;  // the others name this phase if rank 0 freezes in it
   progress();
 }
@@ -79,7 +84,7 @@ void Watchdog::watch() {
   while (!wake_.wait_for(lock, kTick, [this] { return stopping_; })) {
     const auto now = std::chrono::steady_clock::now();
     now_ += std::min<Seconds>(now - std::exchange(last, now), kLongestTick).count();
-    if (advanced_.exchange(false)) advanced_at_ = now_;
+    if (advanced_.exchange(false) || resting_) advanced_at_ = now_;
     if (mailbox_ != nullptr) exchange();
     if (const auto message = judge()) {
       expire_(*message);

@@ -29,6 +29,9 @@ class Watchdog {
   void connect(Mailbox& mailbox, int rank, const std::vector<std::string>& hosts);
   void disconnect();
 
+  // Disconnects, and ends nothing until the next phase: for work that outlives a frozen rank.
+  void rest();
+
   // Counts as progress too.
   void enter(Phase phase);
   void progress() { advanced_ = true; }
@@ -47,6 +50,7 @@ class Watchdog {
   std::mutex mutex_;  // guards the rest
   std::condition_variable wake_;
   bool stopping_ = false;
+  bool resting_ = false;
   int rank_;
   Phase phase_;
   Mailbox* mailbox_ = nullptr;

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "report/alarm_cell.hpp"
+#include "report/check_tables.hpp"
 #include "report/gpu_rows.hpp"
 #include "report/record_cells.hpp"
 #include "report/views.hpp"
@@ -56,6 +57,7 @@ Row probe_row(const Probe& probe, const ProbeCase& entry) {
 }
 
 void add_rows(Table& table, const Results& file, View view) {
+  if (view == View::check) return add_check_rows(table, file);
   const std::vector<analysis::Finding> alarms = analysis::alarms_of(file);
   const auto add_with_alarms = [&](Row row, std::optional<int> own_rank) {
     const auto concerns = [&](int rank) { return own_rank.value_or(rank) == rank; };
@@ -91,6 +93,7 @@ Table full_table(std::span<const Results> files, View view) {
   specimen.system.ranks.emplace_back();
   specimen.curves.emplace_back().points.emplace_back().layers.emplace_back();
   specimen.probes.emplace_back().cases.emplace_back();
+  specimen.checks.emplace_back();
   Table table;
   add_rows(table, specimen, view);
   table.rows.clear();

@@ -10,6 +10,7 @@
 #include "analysis/cards.hpp"
 #include "analysis/diagnosis/diagnosis.hpp"
 #include "report/charts/text_chart.hpp"
+#include "report/check_tables.hpp"
 #include "report/terminal_table.hpp"
 #include "results/naming.hpp"
 #include "results/statistics.hpp"
@@ -86,6 +87,10 @@ std::vector<std::string> table_notes(const Results& results) {
     }
   }
   for (const Probe& probe : results.probes) notes.push_back(source_caveat(probe.source));
+  if (is_check(results)) {
+    notes.push_back(acceptance_text(checked_nodes(results)) +
+                    "; show --by check gives each check.");
+  }
   if (pending > 0) {
     notes.push_back(fmt::format("Unfinished, with {} pending; add --resume to the command.",
                                 counted(pending, "point")));
@@ -189,6 +194,9 @@ std::string describe(const Results& results, View view, Format format) {
     body = render_titled("", gpu_table(results), format) +
            render_list("Warnings", warning_texts(results), format);
     absence = "No GPUs are recorded: the figures were imported or predicted.";
+  } else if (view == View::check) {
+    if (is_check(results)) body = check_text(results, format, false);
+    absence = "No checks are recorded; use scalebench check -o FILE.";
   } else if (view == View::layer) {
     body = profiles(results, format, true);
     absence = "No layers are recorded; run with --explain.";

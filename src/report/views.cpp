@@ -139,6 +139,8 @@ Table gpu_table(const Results& results) {
                {"host", cell_of(row.identity.host)},
                {"GPU", cell_of(row.identity.gpu)},
                {"UUID", cell_of(row.identity.uuid)},
+               {"serial", cell_of(row.identity.serial)},
+               {"VBIOS", cell_of(row.identity.vbios)},
                {"compute ms", number_cell(row.compute_ms, 2)},
                {"SM MHz", number_cell(gpu.sm_clock_mhz)},
                {"memory MHz", number_cell(gpu.memory_clock_mhz)},

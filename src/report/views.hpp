@@ -12,7 +12,7 @@
 // The tables of `show`.
 namespace scalebench::report {
 
-enum class View : std::uint8_t { point, gpu, layer, probe };
+enum class View : std::uint8_t { point, gpu, layer, probe, check };
 
 // For CSV and JSON: every field, under the names in docs/format.md.
 Table full_table(std::span<const results::Results> files, View view);

@@ -7,9 +7,8 @@
 #include <iterator>
 #include <map>
 #include <set>
+#include <tuple>
 #include <utility>
-
-#include "results/naming.hpp"
 
 namespace scalebench::results {
 namespace {
@@ -61,11 +60,12 @@ class Ledger {
   void add(const Results& file) {
     for (const RankRecord& gpu : file.system.ranks) {
       const std::size_t place = place_of(gpu.host, file);
-      entry(nodes_[place].gpus, {place, slot_of(gpu), ""}) = &gpu;
+      entry(nodes_[place].gpus, gpu_entries_, {place, slot_of(gpu), ""}) = &gpu;
     }
     for (const CheckRecord& row : file.checks) {
       const std::size_t place = place_of(row.host, file);
-      const CheckRecord*& kept = entry(nodes_[place].checks, {place, slot_of(row), row.check});
+      const CheckRecord*& kept =
+          entry(nodes_[place].checks, check_entries_, {place, slot_of(row), row.check});
       const bool outdated = kept == nullptr || kept->uuid != row.uuid ||
                             kept->status == CheckStatus::skip || row.status != CheckStatus::skip;
       // Two nodes of one check may have the same name, and a failure of either must stay.
@@ -99,14 +99,15 @@ class Ledger {
   }
 
   template <typename Record>
-  const Record*& entry(std::vector<const Record*>& records, const Key& key) {
-    const auto [found, is_new] = entries_.emplace(key, records.size());
+  static const Record*& entry(std::vector<const Record*>& records,
+                              std::map<Key, std::size_t>& entries, const Key& key) {
+    const auto [found, is_new] = entries.emplace(key, records.size());
     return is_new ? records.emplace_back() : records.at(found->second);
   }
 
   std::vector<CheckedNode> nodes_;
   std::map<std::string_view, std::size_t> places_;
-  std::map<Key, std::size_t> entries_;
+  std::map<Key, std::size_t> gpu_entries_, check_entries_;
   Slots working_;
 };
 
@@ -169,9 +170,9 @@ std::vector<CheckedNode> checked_nodes(const Results& file) {
 }
 
 std::string acceptance_text(std::span<const CheckedNode> nodes) {
-  return fmt::format("{} of {} accepted",
+  return fmt::format("{} of {} nodes accepted",
                      std::ranges::count(nodes, Acceptance::accepted, &CheckedNode::verdict),
-                     counted(nodes.size(), "node"));
+                     nodes.size());
 }
 
 }  // namespace scalebench::results

@@ -7,11 +7,11 @@
 #include <stdexcept>
 
 #include "check/inspection.hpp"
-#include "check/judge/judge.hpp"
+#include "check/output.hpp"
 #include "check/worker/worker.hpp"
 #include "device/cpu/cpu_device.hpp"
 #include "error/error.hpp"
-#include "support/thread_group.hpp"
+#include "support/memory_post.hpp"
 
 namespace scalebench::test {
 namespace {
@@ -233,15 +233,18 @@ std::string subject_of(const check::Row& row) { return row.uuid.empty() ? row.ho
 }  // namespace
 
 std::set<std::string> ScriptedCheck::run() {
-  on_ranks(static_cast<int>(nodes.size()), [&](cluster::Group& group) {
-    ScriptedMachine machine(nodes[group.rank()], group.rank());
-    auto all =
-        check::inspect(group, fmt::format("node{}", group.rank()),
-                       {[&] { check::serve(machine); }, timeout_seconds},
-                       {level, level == check::Level::burn_in ? 0.1 : 0, select_gpus, model});
-    if (group.rank() == 0) evidence = std::move(all);
+  std::vector<std::string> hosts;
+  while (hosts.size() < nodes.size()) hosts.push_back(fmt::format("node{}", hosts.size()));
+  check::Findings findings;
+  with_post(static_cast<int>(nodes.size()), [&](cluster::Post& post) {
+    constexpr double kPatienceSeconds = 1e6;
+    ScriptedMachine machine(nodes[post.rank()], post.rank());
+    check::inspect(post, hosts, kPatienceSeconds, {[&] { check::serve(machine); }, timeout_seconds},
+                   {level, level == check::Level::burn_in ? 0.1 : 0, select_gpus, model},
+                   {.record = [&](const check::Findings& found) { findings = found; }});
   });
-  rows = check::judge(evidence, level, baseline);
+  evidence = findings.nodes;
+  rows = check::rows_of(findings, level, baseline);
   std::set<std::string> failures;
   for (const check::Row& row : rows) {
     if (row.outcome.status != check::Status::fail) continue;

@@ -11,6 +11,7 @@ from pathlib import Path
 import h5py
 import pytest
 from conftest import Program
+from figures import FIXTURES
 
 CHECK = ["check", "--device", "cpu"]
 COLUMNS = ["host", "gpu", "uuid", "check", "status", "measured", "expected", "unit", "message"]
@@ -101,8 +102,121 @@ def test_with_no_gpu_nothing_is_checked(scalebench: Program) -> None:
         (["--format", "csv"], "table, json, prometheus"),
         (["--baseline", "absent.h5"], "absent.h5"),
         (["-o", "no folder/out.h5"], "no folder"),
+        (["--baseline", FIXTURES / "h100-check.h5", "-o", "out.h5"], "this check is of the CPU"),
+        (["--baseline", FIXTURES / "h100-probe.h5"], "rates of the NVIDIA H100"),
     ],
 )
 def test_bad_input_is_refused_at_once(scalebench: Program, options: list[str], cause: str) -> None:
     done = scalebench(*CHECK, *options, code=2)
     assert cause in done.stderr and "checking" not in done.stderr
+    assert list(scalebench.folder.iterdir()) == []
+
+
+def test_a_baseline_is_refused_if_it_is_the_output_has_failures_or_fits_no_case(
+    scalebench: Program,
+) -> None:
+    def refusal(*options: str) -> str:
+        said = scalebench(*CHECK, *options, code=2).stderr
+        assert "checking" not in said
+        return said
+
+    scalebench(*CHECK, "-o", "good.h5")
+    good = scalebench.folder / "good.h5"
+    before = good.read_bytes()
+    (scalebench.folder / "link.h5").symlink_to(good)
+    for output in ("good.h5", "./link.h5"):
+        assert "also an input" in refusal("--baseline", "good.h5", "-o", output, "--overwrite")
+    assert good.read_bytes() == before
+
+    scalebench(*CHECK, "--absent", "node9", "-o", "bad.h5", code=3)
+    assert "node9: gpus failed" in refusal("--baseline", "bad.h5")
+    scalebench("probe", "--device", "cpu", "--only", "complex-multiply", "-o", "other.h5")
+    assert "none of the rates" in refusal("--baseline", "other.h5")
+    with h5py.File(good, "r+") as file:
+        file["probes/memory/size"][0] *= 2
+        file["probes/gemm/size"][0] *= 2
+    assert "none of the rates" in refusal("--baseline", "good.h5")
+
+
+def stored_rows(scalebench: Program, name: str) -> list[dict[str, object]]:
+    return json.loads(scalebench("show", name, "--by", "check", "--format", "json").stdout)
+
+
+def test_the_file_holds_every_row_that_was_printed(scalebench: Program) -> None:
+    printed = json.loads(scalebench(*CHECK, "--format", "json", "-o", "out.h5").stdout)
+    assert stored_rows(scalebench, "out.h5") == printed
+    assert {row["status"] for row in printed} == {"pass", "skip"}
+    shown = scalebench("show", "out.h5", "--by", "check").stdout
+    assert all(row["check"] in shown for row in printed) and "1 of 1 nodes accepted" in shown
+    header = scalebench("show", "out.h5", "--by", "gpu", "--format", "csv").stdout.splitlines()[0]
+    assert header.endswith("alarms,serial,vbios")
+    assert "No checks are recorded" in scalebench("show", "reference", "--by", "check").stdout
+
+
+def test_the_file_is_saved_when_the_rows_cannot_be_printed(scalebench: Program) -> None:
+    with open("/dev/full", "w") as full:
+        said = scalebench(*CHECK, "--format", "json", "-o", "full.h5", stdout=full, code=1).stderr
+    assert "standard output" in said
+    reading, writing = os.pipe()
+    os.close(reading)
+    said = scalebench(*CHECK, "--format", "json", "-o", "pipe.h5", stdout=writing, code=1).stderr
+    os.close(writing)
+    assert "disk" not in said
+    for name in ("full.h5", "pipe.h5"):
+        assert {row["node_verdict"] for row in stored_rows(scalebench, name)} == {"accepted"}
+
+
+def await_training_step(scalebench: Program, nodes: int) -> None:
+    def passes() -> int:
+        rows = stored_rows(scalebench, "out.h5") if (scalebench.folder / "out.h5").exists() else []
+        return sum((row["check"], row["status"]) == ("training-step", "pass") for row in rows)
+
+    deadline = time.monotonic() + 240
+    while passes() < nodes:
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+
+
+def test_a_time_limit_keeps_the_rows_so_far_and_accepts_no_node(scalebench: Program) -> None:
+    options = ["--level", "burn-in", "--duration", "600", "--format", "json", "-o", "out.h5"]
+    process = scalebench.start(*CHECK, *options)
+    await_training_step(scalebench, 1)
+    process.terminate()
+    printed = by_check(process.communicate(timeout=60)[0])
+    assert process.returncode == 1 and printed["start"]["status"] == "pass"
+    rows = stored_rows(scalebench, "out.h5")
+    assert {(row["complete"], row["node_verdict"]) for row in rows} == {(False, "unchecked")}
+    assert "stopped before its end" in by_check(json.dumps(rows))["silent-corruption"]["message"]
+    assert [path.name for path in scalebench.folder.iterdir()] == ["out.h5"]
+
+
+# Stops the rank of one host when the file `go` appears.
+FREEZER = """
+if [ "$(uname -n)" = "$0" ]; then
+  (until [ -e go ]; do sleep 0.05; done; kill -STOP $$) &
+fi
+exec "$@"
+"""
+
+
+@pytest.mark.parametrize(("frozen", "stage"), [("host2", "devices"), ("host0", "round 1")])
+def test_a_frozen_node_fails_alone_even_if_it_is_the_first(
+    scalebench: Program, four_hosts: list[str], frozen: str, stage: str
+) -> None:
+    options = ["--level", "standard", "--timeout", "15", "--format", "json", "-o", "out.h5"]
+    command = [*four_hosts, "sh", "-c", FREEZER, frozen, *scalebench.command(*CHECK, *options)]
+    process = scalebench.spawn(command)
+    while stage not in (line := process.stderr.readline()):
+        assert line
+    (scalebench.folder / "go").touch()
+    output, errors = process.communicate(timeout=280)
+    assert process.returncode == 3, errors
+    rows = json.loads(output)
+    assert rows == stored_rows(scalebench, "out.h5")
+    assert (frozen, "gpus", "fail") in [(row["host"], row["check"], row["status"]) for row in rows]
+    assert "no sign of life" in errors
+    others = [row for row in rows if row["host"] != frozen]
+    assert sum((row["check"], row["status"]) == ("training-step", "pass") for row in others) == 3
+    assert sum(row["check"] == "network" and row["measured"] is not None for row in others) == 3
+    # A rehearsal's network rates wander with the machine's load.
+    assert {row["check"] for row in others if row["status"] == "fail"} <= {"network"}

@@ -78,6 +78,8 @@ class Training {
       all.differences.insert(all.differences.end(), replay.differences.begin(),
                              replay.differences.end());
       rig_.evidence.outcomes[Check::silent_corruption] = judge_replays(all, finite);
+      // So that the failure is on record if a time limit ends the burn-in.
+      if (!finite || !replay.differences.empty()) rig_.begin(Check::silent_corruption);
       if (is_busy(rig_.sensors->condition(), 1)) return;
     }
     rig_.evidence.burn = load_of(telemetry.stop());

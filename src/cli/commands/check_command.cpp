@@ -3,15 +3,18 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <chrono>
 #include <cstdio>
 #include <ctime>
 #include <memory>
 #include <optional>
 #include <system_error>
+#include <thread>
 
 #include "analysis/cards.hpp"
+#include "check/baseline.hpp"
 #include "check/inspection.hpp"
-#include "check/judge/judge.hpp"
 #include "check/output.hpp"
 #include "check/worker/worker.hpp"
 #include "cli/check_command.hpp"
@@ -19,12 +22,17 @@
 #include "cli/launch.hpp"
 #include "cli/reading.hpp"
 #include "cli/values.hpp"
+#include "cluster/collectives.hpp"
 #include "cluster/host.hpp"
+#include "cluster/interruption.hpp"
 #include "embedded/build_info.hpp"
 #include "error/error.hpp"
 #include "job/output_file.hpp"
 #include "model/catalogue.hpp"
+#include "report/check_tables.hpp"
 #include "results/file.hpp"
+#include "results/packing.hpp"
+#include "text/text.hpp"
 
 namespace scalebench::cli {
 namespace {
@@ -37,6 +45,10 @@ constexpr const char* kCheckExamples = R"(Examples:
   scalebench check --device cpu --format json)";
 
 constexpr double kTimeoutSeconds = 60;
+// A supervisor outlasts its workers' timeout, and whatever watches the supervisor must outlast it.
+constexpr double kGraceSeconds = 15;
+// A launcher drops the output that it has not yet passed on when a job is aborted.
+constexpr std::chrono::milliseconds kOutputPause{500};
 constexpr double kBurnSeconds = 180;
 constexpr double kLongestBurnSeconds = 7 * 24 * 3600;
 
@@ -47,10 +59,10 @@ enum class CheckFormat : std::uint8_t { table, json, prometheus };
 struct CheckRequest {
   measure::JobOptions job{.timeout_seconds = kTimeoutSeconds};
   OutputOptions output;
-  check::Level level = check::Level::quick;
+  check::TestOptions tests;
   std::optional<double> burn_seconds;
-  std::string model;
   std::string baseline;
+  std::vector<std::string> absent;
   CheckFormat format = CheckFormat::table;
   bool worker = false;
 };
@@ -65,14 +77,19 @@ Options check_options(CheckRequest& request) {
   Options options{
       {"--level", "quick|standard|burn-in",
        "How much to check; each level includes those before it (quick)",
-       [&](auto& text) { request.level = to_enum<check::Level>(text, kLevels); }},
+       [&](auto& text) { request.tests.level = to_enum<check::Level>(text, kLevels); }},
       {"--duration", "SECONDS", fmt::format("How long a burn-in trains ({})", kBurnSeconds),
        [&](auto& text) { request.burn_seconds = to_number(text, 1, kLongestBurnSeconds); }},
       {"--model", "NAME", "Network to check, time and burn in, such as gpt2 (resnet50)",
-       [&](auto& text) { request.model = model::make_model(to_model(text)).name; }},
+       [&](auto& text) { request.tests.model = model::make_model(to_model(text)).name; }},
       text_option("--baseline", "FILE",
                   "Results of `check -o` or `probe` that give the expected rates",
                   request.baseline),
+      {"--absent", "LIST", "Nodes that could not be started, to be recorded as failed",
+       [&](auto& text) {
+         for (const std::string_view host : text::split(text, ", "))
+           request.absent.emplace_back(host);
+       }},
       {"--format", "table|json|prometheus", "How to print the checks (table)", [&](auto& text) {
          request.format = to_enum<CheckFormat>(text, {"table", "json", "prometheus"});
        }}};
@@ -101,107 +118,179 @@ std::function<void()> worker_for(device::Kind kind) {
   };
 }
 
-results::Results load_baseline(const std::string& path) {
-  if (path.empty()) return {};
-  results::Results baseline = results::load(path);
-  if (baseline.probes.empty()) {
-    throw InputError(
-        fmt::format("--baseline: {} holds no rates of probes. Make one on a good node, with "
-                    "scalebench check -o",
-                    path));
-  }
-  return baseline;
-}
-
-void print_rows(const std::vector<check::Row>& rows, CheckFormat format) {
-  if (format == CheckFormat::table) fmt::print("{}", check::as_table(rows));
-  if (format == CheckFormat::json) fmt::print("{}", check::as_json(rows));
-  if (format == CheckFormat::prometheus)
-    fmt::print("{}", check::as_prometheus(rows, std::time(nullptr)));
-  std::fflush(stdout);
-}
-
-ExitCode conclude(const std::vector<check::Row>& rows, CheckFormat format) {
-  const auto count = [&](check::Status status) {
-    return std::ranges::count(rows, status, [](auto& row) { return row.outcome.status; });
-  };
-  if (const auto failures = count(check::Status::fail); failures > 0) {
-    for (const check::Row& row : rows) {
-      if (row.outcome.status != check::Status::fail || format == CheckFormat::table) continue;
-      print_notices({check::failure_text(row)});
-    }
-    return fail(ExitCode::gate, fmt::format("{} of {} checks failed", failures, rows.size()));
-  }
-  // That the GPUs are there says nothing of their health.
-  const bool checked = std::ranges::any_of(rows, [](const check::Row& row) {
-    return row.outcome.status == check::Status::pass && row.check != check::Check::gpus;
+// Whether the rows say anything of the hardware. That the GPUs are there does not.
+bool checks_anything(const results::Results& results) {
+  return std::ranges::any_of(results.checks, [](const results::CheckRecord& row) {
+    return row.status == check::Status::fail ||
+           (row.status == check::Status::pass &&
+            row.check != definition_of(check::Check::gpus).name);
   });
-  if (checked) return ExitCode::success;
-  print_notices({"nothing could be checked. " + rows.back().outcome.message});
-  return ExitCode::failure;
 }
 
-ExitCode check_nodes(const CheckRequest& request, cluster::Session& session) {
-  cluster::Group& world = session.world();
-  cluster::Watchdog& watchdog = session.watchdog();
-  std::optional<measure::OutputFile> file;  // these two are on rank 0
-  results::Results baseline;
-  watchdog.enter({"checking the input", "The file system may be down"});
+// Judges what has been found, and saves and prints it. Any rank may come to do that.
+class Recorder {
+ public:
+  // Collective. Throws InputError.
+  Recorder(const CheckRequest& request, cluster::Group& world) : request_(request) {
+    cluster::together(world, [&] {
+      if (world.rank() > 0) return;
+      const OutputOptions& output = request.output;
+      if (!output.path.empty())
+        file_.emplace(output.path, output.overwrite, std::vector{request.baseline});
+      if (!request.baseline.empty()) baseline_ = check::load_baseline(request.baseline);
+    });
+    baseline_ = results::unpack<results::Results>(world.broadcast(results::pack(baseline_), 0));
+  }
+
+  [[nodiscard]] const results::Results& baseline() const { return baseline_; }
+  [[nodiscard]] ExitCode code() const { return code_; }
+
+  void record(const check::Findings& findings) {
+    const results::Results results = results_of(findings);
+    const bool worth_keeping = checks_anything(results);
+    const std::string save_error = worth_keeping ? save(results) : "";
+    if (!findings.complete) {
+      if (worth_keeping) cluster::print_on_interruption(printed(results, findings));
+      return;
+    }
+    cluster::print_on_interruption("");
+    const bool written =
+        std::fputs(printed(results, findings).c_str(), stdout) >= 0 && std::fflush(stdout) == 0;
+    const ExitCode output = written ? ExitCode::success : output_failure(errno);
+    std::clearerr(stdout);
+    code_ = std::max(output, conclude(results));
+    if (!save_error.empty()) code_ = std::max(code_, fail(ExitCode::failure, save_error));
+  }
+
+ private:
+  [[nodiscard]] results::Results results_of(check::Findings findings) const {
+    for (const std::string& host : request_.absent) {
+      findings.gone[static_cast<int>(findings.nodes.size())] =
+          "The node gave no answer, and took no part.";
+      findings.nodes.emplace_back().host = host;
+    }
+    results::Results results =
+        check::as_results(findings.nodes, rows_of(findings, request_.tests.level, baseline_));
+    results.complete = findings.complete;
+    results.command = cluster::command_line();
+    results.started = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(started_));
+    results.options = {
+        {"level", kLevels.at(static_cast<std::size_t>(request_.tests.level))},
+        {"duration", request_.burn_seconds ? fmt::to_string(*request_.burn_seconds) : ""},
+        {"model", request_.tests.model},
+        {"baseline", request_.baseline}};
+    std::erase_if(results.options, [](const auto& option) { return option.second.empty(); });
+    results.system.commit = embedded::commit();
+    for (results::Probe& probe : results.probes) analysis::set_peaks(probe);
+    return results;
+  }
+
+  // Gives the error, if any. A rank that has taken over cannot have the lock, which is rank 0's.
+  std::string save(const results::Results& results) {
+    try {
+      if (file_) {
+        file_->save(results);
+      } else if (!request_.output.path.empty()) {
+        results::save(results, request_.output.path);
+      }
+      return "";
+    } catch (const std::system_error& error) {
+      return error.what();
+    }
+  }
+
+  [[nodiscard]] std::string printed(const results::Results& results,
+                                    const check::Findings& findings) const {
+    if (request_.format == CheckFormat::prometheus) {
+      return check::as_prometheus(results.checks, std::time(nullptr));
+    }
+    if (request_.format == CheckFormat::json) {
+      return render(report::full_table({&results, 1}, report::View::check), report::Format::json);
+    }
+    return report::check_text(results, report::Format::table, findings.nodes.size() > 1).substr(1);
+  }
+
+  [[nodiscard]] ExitCode conclude(const results::Results& results) const {
+    if (!results.alarms.empty()) {
+      for (const results::Warning& failure : results.alarms) {
+        if (request_.format != CheckFormat::table) print_notices({failure.text});
+      }
+      return fail(ExitCode::gate, fmt::format("{} of {} checks failed", results.alarms.size(),
+                                              results.checks.size()));
+    }
+    if (checks_anything(results)) return ExitCode::success;
+    print_notices({"nothing could be checked. " + results.checks.back().message});
+    return ExitCode::failure;
+  }
+
+  const CheckRequest& request_;
+  const std::time_t started_ = std::time(nullptr);
+  std::optional<measure::OutputFile> file_;  // on rank 0
+  results::Results baseline_;
+  ExitCode code_ = ExitCode::success;
+};
+
+void require_agreement(const CheckRequest& request, cluster::Group& world) {
   const std::string own_work =
-      fmt::format("{} {} {} {}", static_cast<int>(request.level), request.model,
+      fmt::format("{} {} {} {}", static_cast<int>(request.tests.level), request.tests.model,
                   device::name_of(request.job.device), embedded::commit());
   const bool agreed = world.broadcast(own_work, 0) == own_work;
   cluster::together(world, [&] {
-    if (!agreed)
-      throw InputError(
-          "the nodes differ in --level, --model, --device or the build; give each the same command "
-          "and program");
-    if (world.rank() > 0) return;
-    baseline = load_baseline(request.baseline);
-    if (!request.output.path.empty()) file.emplace(request.output.path, request.output.overwrite);
+    if (agreed) return;
+    throw InputError(
+        "the nodes differ in --level, --model, --device or the build; give each the same command "
+        "and program");
   });
-  const std::time_t started = std::time(nullptr);
+}
 
-  // A node's first task checks all its GPUs.
-  const bool first = world.split(session.node(), world.rank())->rank() == 0;
-  const auto nodes = world.split(first ? 0 : -1, world.rank());
+// Collective. A node's first task checks all its GPUs, and the other tasks get no name.
+std::vector<std::string> hosts_by_rank(cluster::Session& session) {
+  cluster::Group& world = session.world();
+  const int rank = session.post().rank();
+  const auto launched = world.split(0, rank);
+  const std::string own = session.node() == rank ? cluster::host_name() : "";
+  return cluster::unpack(launched->broadcast(cluster::pack(launched->gather(own)), 0));
+}
+
+ExitCode check_nodes(const CheckRequest& request, const check::Sizes& sizes,
+                     cluster::Session& session) {
+  cluster::Watchdog& watchdog = session.watchdog();
+  watchdog.enter({"checking the input", "The file system may be down"});
+  require_agreement(request, session.world());
+  Recorder recorder(request, session.world());
+  const std::vector<std::string> hosts = hosts_by_rank(session);
+  if (!hosts[session.post().rank()].empty()) cluster::widen_binding({});
+
+  // The watchdog would end the whole job for one frozen node.
   watchdog.enter({"checking the GPUs"});
-  std::vector<check::NodeEvidence> evidence;
-  std::string refusal;
-  if (nodes) {
-    cluster::widen_binding({});
-    const check::Supervisor supervisor{worker_for(request.job.device), request.job.timeout_seconds,
-                                       [&] { watchdog.progress(); }};
-    const auto say = [&](const std::string& stage) {
-      if (world.rank() == 0) print_notices({stage});
-    };
-    try {
-      evidence = check::inspect(*nodes, cluster::host_name(), supervisor,
-                                {request.level, request.burn_seconds.value_or(0),
-                                 request.job.select_gpus, request.model, say});
-    } catch (const InputError& error) {
-      refusal = error.what();
-    }
-  }
-  if (world.rank() > 0) return ExitCode::success;
-  if (!refusal.empty()) return fail(ExitCode::bad_input, refusal);
+  if (hosts.size() > 1) watchdog.rest();
+  const check::Leading leading{
+      .say = [](const std::string& stage) { print_notices({stage}); },
+      .approve =
+          [&](const check::Findings& surveyed) {
+            if (request.baseline.empty()) return;
+            print_notices(
+                require_fit(recorder.baseline(), request.baseline, surveyed, request.tests, sizes));
+          },
+      .record =
+          [&](const check::Findings& findings) {
+            if (findings.complete)
+              watchdog.enter({"saving the results", "The file system may be down"});
+            recorder.record(findings);
+          }};
+  const check::InspectionEnd end = check::inspect(
+      session.post(), hosts, request.job.timeout_seconds + kGraceSeconds,
+      {worker_for(request.job.device), request.job.timeout_seconds, [&] { watchdog.progress(); }},
+      request.tests, leading);
+  watchdog.enter({"ending the check"});
+  cluster::print_on_interruption("");
 
-  const std::vector<check::Row> rows = check::judge(evidence, request.level, baseline);
-  print_rows(rows, request.format);
-  const ExitCode code = conclude(rows, request.format);
-  if (!file || code == ExitCode::failure) return code;
-  results::Results results = check::as_results(evidence, rows);
-  results.command = cluster::command_line();
-  results.started = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(started));
-  results.options["level"] = kLevels.at(static_cast<std::size_t>(request.level));
-  results.system.commit = embedded::commit();
-  for (results::Probe& probe : results.probes) analysis::set_peaks(probe);
-  try {
-    file->save(results);
-  } catch (const std::system_error& error) {
-    return std::max(code, fail(ExitCode::failure, error.what()));
-  }
-  return code;
+  const ExitCode code =
+      end.refusal.empty() ? recorder.code() : fail(ExitCode::bad_input, end.refusal);
+  if (!end.ranks_lost) return code;
+  std::this_thread::sleep_for(kOutputPause);
+  cluster::abort_job_with(static_cast<int>(code),
+                          "ending the job, as some of its tasks do not answer");
 }
 
 ExitCode check_hardware(CheckRequest& request, const check::MakeMachine& make_machine) {
@@ -209,15 +298,17 @@ ExitCode check_hardware(CheckRequest& request, const check::MakeMachine& make_ma
     check::serve(*make_machine(request.job.device));
     return ExitCode::success;
   }
-  if (request.level == check::Level::burn_in) {
+  if (request.tests.level == check::Level::burn_in) {
     request.burn_seconds = request.burn_seconds.value_or(kBurnSeconds);
   } else if (request.burn_seconds) {
     throw InputError("--duration is the length of a burn-in; add --level burn-in");
   }
-  // A supervisor outlasts its workers' timeout, and the watchdog must outlast the supervisor.
-  constexpr double kGraceSeconds = 15;
-  return in_session(request.job.timeout_seconds + kGraceSeconds,
-                    [&](cluster::Session& session) { return check_nodes(request, session); });
+  request.tests.burn_seconds = request.burn_seconds.value_or(0);
+  request.tests.select_gpus = request.job.select_gpus;
+  const check::Sizes sizes = make_machine(request.job.device)->sizes();
+  return in_session(request.job.timeout_seconds + kGraceSeconds, [&](cluster::Session& session) {
+    return check_nodes(request, sizes, session);
+  });
 }
 
 }  // namespace

@@ -43,7 +43,7 @@ Command show_command() {
               "  scalebench show results.h5 --by layer\n"
               "  scalebench show *.h5 --format csv > all.csv",
           .options = {files_argument(options->paths), format_option(options->format),
-                      view_option({"point", "gpu", "layer", "probe"},
+                      view_option({"point", "gpu", "layer", "probe", "check"},
                                   "Print one row for each of these (point)", options->view)},
           .run = [options] { return show(*options); }};
 }
