@@ -4,7 +4,7 @@ const overlap = (a, b) =>
   Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 3;
 
 const chartsInView = [...document.querySelectorAll("svg")].filter((svg) => svg.checkVisibility());
-const overviewBottom = document.querySelector(".overview").getBoundingClientRect().bottom;
+const overviewBottom = document.querySelector(".overview")?.getBoundingClientRect().bottom;
 for (const fold of document.querySelectorAll("details")) fold.open = true;
 
 const faults = [];
@@ -25,7 +25,7 @@ for (const chart of charts) {
 const page = document.documentElement;
 if (page.scrollWidth > page.clientWidth) faults.push("the page scrolls sideways");
 
-const style = (selector) => getComputedStyle(document.querySelector(selector));
+const style = (selector) => getComputedStyle(document.querySelector(selector) ?? page);
 parent.document.title = encodeURIComponent(
   JSON.stringify({
     faults,

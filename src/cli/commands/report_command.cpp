@@ -1,6 +1,7 @@
 #include <fmt/chrono.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <ctime>
 #include <filesystem>
 #include <memory>
@@ -12,6 +13,7 @@
 #include "error/error.hpp"
 #include "posix/atomic_write.hpp"
 #include "report/html/page.hpp"
+#include "results/acceptance.hpp"
 #include "results/file.hpp"
 #include "results/naming.hpp"
 #include "text/text.hpp"
@@ -45,9 +47,13 @@ ExitCode write_report(ReportOptions& options) {
   options.comparing.include_baseline_files();
   measure::OutputFile file = options.output.claim(options.comparing.paths);
   const std::vector<analysis::Input> inputs = options.comparing.load();
-  const report::Page page = report::make_page(
-      analysis::compare(inputs, options.comparing.choices), inputs,
-      {options.title, fmt::format("{:%Y-%m-%d}", fmt::gmtime(std::time(nullptr)))});
+  const report::Heading heading{options.title,
+                                fmt::format("{:%Y-%m-%d}", fmt::gmtime(std::time(nullptr)))};
+  const report::Page page =
+      std::ranges::all_of(inputs, results::is_check, &analysis::Input::results)
+          ? report::make_record_page(inputs, heading)
+          : report::make_page(analysis::compare(inputs, options.comparing.choices), inputs,
+                              heading);
   if (!options.chart_folder.empty()) {
     prepare_chart_files(page, options);
     for (const auto& [name, svg] : page.charts) {

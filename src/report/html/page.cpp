@@ -13,6 +13,7 @@
 #include "embedded/build_info.hpp"
 #include "report/charts/svg.hpp"
 #include "report/comparison/text.hpp"
+#include "report/html/acceptance.hpp"
 #include "report/html/findings.hpp"
 #include "report/html/fleet_section.hpp"
 #include "report/html/markup.hpp"
@@ -237,7 +238,21 @@ std::string file_name(std::string_view id, std::string_view title,
   return repeat == 1 ? name + ".svg" : fmt::format("{}.{}.svg", name, repeat);
 }
 
+// Nothing if no input is of a check.
+std::string record_of_checks(const std::vector<analysis::Input>& inputs, const std::string& dates) {
+  std::vector<const results::Results*> files;
+  for (const analysis::Input& input : inputs) files.push_back(&input.results);
+  std::vector<results::CheckedNode> nodes = results::checked_nodes(files);
+  return nodes.empty() ? "" : acceptance_record(std::move(nodes), dates);
+}
+
 }  // namespace
+
+Page make_record_page(const std::vector<analysis::Input>& inputs, const Heading& heading) {
+  const std::string title = heading.title.empty() ? "Acceptance record" : heading.title;
+  return {.html = fmt::format("{}<h1>{}</h1>\n{}</body></html>\n", html_head(title), escaped(title),
+                              record_of_checks(inputs, date_line(inputs, heading.date)))};
+}
 
 Page make_page(const Comparison& comparison, const std::vector<analysis::Input>& inputs,
                const Heading& heading) {
@@ -259,9 +274,10 @@ Page make_page(const Comparison& comparison, const std::vector<analysis::Input>&
   page.html =
       html_head(title) +
       fmt::format(
-          "<h1>{}</h1>\n<p class=\"note\">{}</p>\n<p class=\"verdict\">{}{}</p>\n"
+          "<h1>{}</h1>\n<p class=\"note\">{}</p>\n{}<p class=\"verdict\">{}{}</p>\n"
           "<div class=\"overview\"><div>{}<p class=\"note\">{}</p></div>\n{}</div>\n",
-          escaped(title), escaped(date_line(inputs, heading.date)), escaped(overview.verdict),
+          escaped(title), escaped(date_line(inputs, heading.date)), record_of_checks(inputs, ""),
+          escaped(overview.verdict),
           alarm ? " <span class=\"alarm\">There are warnings about the hardware.</span>" : "",
           html_table(overview.table), escaped(overview_notes(overview, comparison)),
           overview.chart ? draw("summary", *overview.chart) : "") +

@@ -18,6 +18,9 @@ struct Heading {
   std::string date;   // today's, as 2026-01-31
 };
 
+// For inputs that are all of `check`. Its judge has compared their rates, so nothing else does.
+Page make_record_page(const std::vector<analysis::Input>& inputs, const Heading& heading);
+
 Page make_page(const analysis::Comparison& comparison, const std::vector<analysis::Input>& inputs,
                const Heading& heading);
 
