@@ -13,7 +13,9 @@ set -euo pipefail
 : "${SCALEBENCH:=$(type -P scalebench || echo build/scalebench)}"
 : "${MPI_PLUGIN:=pmix}"
 
+if [[ -x $SCALEBENCH ]]; then program=("$SCALEBENCH"); else read -ra program <<<"$SCALEBENCH"; fi
+
 read -ra types <<<"$GPU_TYPES"
 type=${types[SLURM_ARRAY_TASK_ID]}
 exec srun --mpi="$MPI_PLUGIN" --cpus-per-task="$SLURM_CPUS_PER_TASK" --gpu-bind=none \
-  --kill-on-bad-exit "$SCALEBENCH" run --output "scalebench-$SLURM_ARRAY_JOB_ID-$type.h5" "$@"
+  --kill-on-bad-exit "${program[@]}" run --output "scalebench-$SLURM_ARRAY_JOB_ID-$type.h5" "$@"

@@ -17,6 +17,12 @@ for i in "${!options[@]}"; do
     break
   fi
 done
+for word in "${options[@]}"; do
+  if [[ $word =~ ^(-o|--output(=|$)) ]]; then
+    echo "Each type of GPU gets a results file of its own, so ${word%%=*} cannot be given." >&2
+    exit 2
+  fi
+done
 read -ra types <<<"$GPU_TYPES"
 task=(--ntasks-per-node="$GPUS" "${site[@]}" "$jobs/gpu-type.sbatch" "${options[@]}")
 

@@ -18,20 +18,26 @@ set -euo pipefail
 : "${MPI_PLUGIN:=pmix}"
 : "${RESULTS:=scalebench-$SLURM_JOB_ID.h5}"
 
+if [[ -x $SCALEBENCH ]]; then program=("$SCALEBENCH"); else read -ra program <<<"$SCALEBENCH"; fi
+
 launch() {
   srun --mpi="$MPI_PLUGIN" --cpus-per-task="$SLURM_CPUS_PER_TASK" --gpu-bind=none \
-    --kill-on-bad-exit "$SCALEBENCH" "$@"
+    --kill-on-bad-exit "${program[@]}" "$@"
 }
 
-# Those of the options that the probe takes too.
+# Those of the options that the probe takes too. Its file is named after the run's.
 shared=()
 previous=
 for word; do
-  if [[ $word =~ ^--(device|select-gpus|timeout|label|share-gpu|strict|overwrite)(=|$) ||
-    $previous =~ ^--(device|select-gpus|timeout|label)$ ]]; then
+  if [[ $word =~ ^--(device|select-gpus|timeout|label|share-gpu|strict|overwrite|format)(=|$) ||
+    $previous =~ ^--(device|select-gpus|timeout|label|format)$ ]]; then
     shared+=("$word")
   fi
   [[ $word != --resume ]] || shared+=(--overwrite)
+  case $previous:$word in
+    -o:* | --output:*) RESULTS=$word ;;
+    *:--output=*) RESULTS=${word#*=} ;;
+  esac
   previous=$word
 done
 

@@ -17,10 +17,12 @@ set -euo pipefail
 : "${MPI_PLUGIN:=pmix}"
 : "${RESULTS:=scalebench-$SLURM_JOB_ID.h5}"
 
+if [[ -x $SCALEBENCH ]]; then program=("$SCALEBENCH"); else read -ra program <<<"$SCALEBENCH"; fi
+
 # The command probe may come before the options.
 command=run
 if [[ ${1:--} != -* ]]; then command=$1 && shift; fi
 
 # With --gpu-bind=none every rank sees its node's other GPUs, which NCCL needs for peer access.
 exec srun --mpi="$MPI_PLUGIN" --cpus-per-task="$SLURM_CPUS_PER_TASK" --gpu-bind=none \
-  --kill-on-bad-exit "$SCALEBENCH" "$command" --output "$RESULTS" "$@"
+  --kill-on-bad-exit "${program[@]}" "$command" --output "$RESULTS" "$@"

@@ -23,6 +23,9 @@ set -euo pipefail
 : "${RESULTS:=scalebench-$SLURM_JOB_ID.h5}"
 : "${MOST_RESTARTS:=10}"
 
+if [[ -x $SCALEBENCH ]]; then program=("$SCALEBENCH"); else read -ra program <<<"$SCALEBENCH"; fi
+[[ $MOST_RESTARTS =~ ^(0|[1-9][0-9]*)$ ]] || { echo "MOST_RESTARTS must be a whole number." >&2 && exit 2; }
+
 # A point that never fits in the time limit must not requeue the job for ever.
 requeue() {
   if ((${SLURM_RESTART_COUNT:-0} < MOST_RESTARTS)); then scontrol requeue "$SLURM_JOB_ID"; fi
@@ -32,7 +35,7 @@ requeue() {
 
 # In the background, since bash runs a trap only between commands.
 srun --mpi="$MPI_PLUGIN" --cpus-per-task="$SLURM_CPUS_PER_TASK" --gpu-bind=none \
-  --kill-on-bad-exit "$SCALEBENCH" run --resume --output "$RESULTS" "$@" &
+  --kill-on-bad-exit "${program[@]}" run --resume --output "$RESULTS" "$@" &
 sweep=$!
 trap requeue USR1
 wait "$sweep"

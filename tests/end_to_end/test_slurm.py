@@ -1,5 +1,6 @@
 """Every script in jobs/, submitted to a real Slurm that lives in private namespaces."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -88,11 +89,20 @@ def slurm(module_scalebench, root, private):
     yield from run_cluster(module_scalebench, root, private, [])
 
 
+def run_network(program: Program, root: Path, private: list[str], rates: str) -> Iterator[Cluster]:
+    for cluster in run_cluster(program, root, private, rates.split()):
+        program.environment["OMPI_MCA_btl_tcp_if_include"] = "eth0"
+        yield cluster
+
+
 @pytest.fixture
 def slow_node2(scalebench: Program, root: Path, private: list[str]) -> Iterator[Cluster]:
-    for cluster in run_cluster(scalebench, root, private, ["200mbit", "20mbit", "200mbit"]):
-        scalebench.environment["OMPI_MCA_btl_tcp_if_include"] = "eth0"
-        yield cluster
+    yield from run_network(scalebench, root, private, "200mbit 20mbit 200mbit")
+
+
+@pytest.fixture
+def three_nodes(scalebench: Program, root: Path, private: list[str]) -> Iterator[Cluster]:
+    yield from run_network(scalebench, root, private, "10gbit " * 3)
 
 
 def column(path, name):
@@ -205,6 +215,7 @@ def test_acceptance_names_a_throttled_link_and_the_health_check_drains_that_node
     (bad,) = (report / "bad.txt").read_text().splitlines()
     assert bad.startswith("node2\tnetwork: It is slow with each of its 2 partners")
     assert bad in log
+    assert "2 of 3 nodes accepted" in (report / "report.html").read_text()
 
     for expected in ([], ["node2"]):
         job = slurm.submit(site, "health-check.sh", [*options, "--level=standard"], STATE="state")
@@ -236,6 +247,99 @@ def test_the_health_check_drains_after_two_failures_with_no_pass_between(slurm: 
         assert check(status, code) == {}
     assert check("fail", 3) == {"node2": f"scalebench: bandwidth GPU-1: {reason}"}
     assert not (slurm.folder / "planted").exists()
+    slurm("scontrol", "update", "NodeName=node2", "State=RESUME")
+
+    settings = {"SCALEBENCH": "sh stand-in", "CODE": "3", "SLURMD_NODENAME": "node2"}
+    settings |= {"STATE": "the state", "TEXTFILE": "no folder/out.prom", "FAILURES_TO_DRAIN": "1"}
+    shutil.copy(stand_in, slurm.folder / "stand-in")
+    script = slurm.jobs / "health-check.sh"
+    slurm(script, "--format=json", env=settings, code=2)
+    slurm(script, env=settings | {"FAILURES_TO_DRAIN": "two"}, code=2)
+    assert drained(slurm) == {}
+    slurm(script, env=settings, code=1)
+    assert list(drained(slurm)) == ["node2"], "metrics that cannot be written must not save a node"
     prolog = {"SCALEBENCH": "false", "STATE": "the state", "SLURM_SCRIPT_CONTEXT": "prolog_slurmd"}
     slurm(slurm.jobs / "health-check.sh", env=prolog, code=0)
     slurm("scontrol", "update", "NodeName=node2", "State=RESUME")
+
+
+def accept(slurm, *options, nodes=2, **settings):
+    """Gives the job's exit code, its three lists, its log and its folder."""
+    site = [f"--nodes={nodes}"]
+    job = slurm.submit(site, "acceptance.sbatch", ["--device", "cpu", *options], **settings)
+    slurm.wait_until(lambda: not slurm("squeue", "--noheader", "--jobs", job), job)
+    folder = slurm.folder / f"scalebench-{job}"
+    lists = {
+        path.stem: [line.split("\t")[0] for line in path.read_text().splitlines()]
+        for path in folder.glob("*.txt")
+        if path.stem != "check" and path.read_text()
+    }
+    return int(slurm.field(job, "ExitCode").split(":")[0]), lists, slurm.log(job), folder
+
+
+def check_rows(slurm, folder):
+    shown = slurm.program("show", folder / "results.h5", "--by", "check", "--format", "json")
+    return json.loads(shown.stdout)
+
+
+def test_acceptance_runs_the_burn_in_that_is_asked_for(slurm):
+    program = f"env A=1 {slurm.program.binary}"
+    code, lists, log, folder = accept(slurm, "--level=Burn-In", "--duration", 1, SCALEBENCH=program)
+    assert (code, lists) == (0, {"good": ["node1", "node2"]}), log
+    burnt = [row for row in check_rows(slurm, folder) if row["check"] == "silent-corruption"]
+    assert [row["status"] for row in burnt] == ["pass", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("options", "settings", "cause"),
+    [
+        ([], {"BURN_IN_SECONDS": "3600"}, "--time=68"),
+        (["--level", "burn-in", "--duration=3500"], {}, "time limit"),
+        (["--level", "quick"], {"BURN_IN_SECONDS": "5"}, "does not go with"),
+        ([], {"BURN_IN_SECONDS": "1h"}, "not a number"),
+        (["-o", "mine.h5"], {}, "REPORT"),
+        (["--duration", "5"], {}, "add --level burn-in"),
+        (["--baseline", "absent.h5"], {}, "absent.h5"),
+    ],
+)
+def test_acceptance_refuses_what_it_cannot_honour(slurm, options, settings, cause):
+    code, _, log, folder = accept(slurm, *options, **settings)
+    assert code == 2 and cause in log and "checking" not in log
+    assert not folder.exists()
+
+
+def test_acceptance_keeps_its_lists_and_rows_when_it_is_stopped(slurm):
+    job = slurm.submit(["--nodes=2"], "acceptance.sbatch", ["--device=cpu"], BURN_IN_SECONDS="600")
+    folder = slurm.folder / f"scalebench-{job}"
+    slurm.wait_until((folder / "results.h5").exists, job)
+    slurm("scancel", job)  # with the signals of a time limit
+    assert "Unchecked nodes: 2" in slurm.finish(job, "CANCELLED")
+    assert (folder / "unchecked.txt").read_text() == "node1\nnode2\n"
+    assert "0 of 2 nodes accepted" in (folder / "report.html").read_text()
+
+
+# Each runs on node2 in the place of the program, which is "$@".
+ONCE_SAVED = '(until [ -e "$REPORT/results.h5" ]; do sleep 0.1; done; kill -{} $$) &'
+TROUBLES = {
+    "silent": ("sleep 600", "gave no answer"),
+    "cannot-join": ('[ "$2" = --version ] || exit 1', "cannot start MPI"),
+    "crashes-at-once": ('[ "$2" = --version ] || kill -KILL $$', "died of signal 9"),
+    "crashes": ('[ "$2" = --version ] || ' + ONCE_SAVED.format("KILL"), "(no sign|signal 9)"),
+    "freezes": ('[ "$2" = --version ] || ' + ONCE_SAVED.format("STOP"), "no sign of life"),
+}
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+def test_acceptance_loses_only_the_node_in_trouble(three_nodes, trouble):
+    slurm = three_nodes
+    act, reason = TROUBLES[trouble]
+    (slurm.folder / "trouble.sh").write_text(
+        f'if [ "$SLURMD_NODENAME" = node2 ]; then\n{act}\nfi\nexec "$@"\n'
+    )
+    settings = {"SCALEBENCH": f"sh trouble.sh {slurm.program.binary}", "REPORT": trouble}
+    options = ["--level", "burn-in", "--duration", 5, "--timeout", 10]
+    code, _, log, _ = accept(slurm, *options, nodes=3, ANSWER_SECONDS="10", **settings)
+    folder = slurm.folder / trouble
+    assert code == 3 and (folder / "good.txt").read_text() == "node1\nnode3\n", log
+    assert re.fullmatch(f"node2\tgpus: .*{reason}.*\n", (folder / "bad.txt").read_text()), log
+    assert "2 of 3 nodes accepted" in (folder / "report.html").read_text()
