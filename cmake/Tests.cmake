@@ -74,6 +74,17 @@ set_tests_properties(scalebench_tests PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
 add_library(scripted_time MODULE tests/end_to_end/scripted_time.cpp)
 target_link_libraries(scripted_time PRIVATE MPI::MPI_CXX vendor_blas ${CMAKE_DL_LIBS})
 
+if(SCALEBENCH_CUDA)
+  add_library(virtual_gpus MODULE tests/end_to_end/virtual_gpus/cuda.cpp)
+  add_library(virtual_nvml MODULE tests/end_to_end/virtual_gpus/nvml.cpp)
+  add_dependencies(virtual_gpus virtual_nvml)
+  foreach(target virtual_gpus virtual_nvml)
+    target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+    target_compile_options(${target} PRIVATE -O2 -fvisibility=hidden)
+    target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
+  endforeach()
+endif()
+
 set(SCALEBENCH_PASCAL_NVCC "" CACHE FILEPATH
     "A CUDA 12 nvcc; adds scalebench_tests_compute61, whose kernels are the PTX of their oldest cards")
 if(SCALEBENCH_CUDA AND SCALEBENCH_PASCAL_NVCC)
