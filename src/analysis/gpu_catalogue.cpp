@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <stdexcept>
 
 #include "embedded/configs.hpp"
@@ -59,12 +60,16 @@ const std::vector<GpuSpec>& gpu_catalogue() {
 }
 
 const GpuSpec* find_gpu(std::string_view name) {
-  const std::string key = gpu_key(name);
-  const auto matches = [&](const std::string& known) { return gpu_key(known) == key; };
-  for (const GpuSpec& gpu : gpu_catalogue()) {
-    if (matches(gpu.name) || std::ranges::any_of(gpu.aliases, matches)) return &gpu;
-  }
-  return nullptr;
+  static const auto by_key = [] {
+    std::map<std::string, const GpuSpec*> cards;
+    for (const GpuSpec& gpu : gpu_catalogue()) {
+      cards.emplace(gpu_key(gpu.name), &gpu);
+      for (const std::string& alias : gpu.aliases) cards.emplace(gpu_key(alias), &gpu);
+    }
+    return cards;
+  }();
+  const auto found = by_key.find(gpu_key(name));
+  return found == by_key.end() ? nullptr : found->second;
 }
 
 const GpuSpec& gpu_named(std::string_view name) {

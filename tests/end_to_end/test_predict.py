@@ -116,6 +116,7 @@ def test_a_network_of_ones_own_is_predicted_from_its_parameters(scalebench: Prog
         ({"batch_size": ""}, "", "without a batch size"),
         ({"model": "bert"}, "", "unknown model 'bert'"),
         ({"model": "bert"}, "--parameters many", "such as 125M"),
+        ({"model": "bert"}, "--parameters 1,125B", "such as 125M"),
         ({"model": "bert"}, "--parameters 1M --gpu H200", "--gpu"),
         ({}, "--parameters 1M", "a network of your own"),
         ({}, "--accumulate 0", "from 1 to 256"),
