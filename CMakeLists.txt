@@ -30,26 +30,29 @@ scalebench_folder(src/cluster VENDOR MPI::MPI_CXX Threads::Threads nlohmann_json
 scalebench_folder(src/device USES plan cluster VENDOR Threads::Threads)
 scalebench_folder(src/device/cpu USES device VENDOR vendor_blas MPI::MPI_CXX)
 target_compile_options(scalebench_device_cpu PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3>)
+scalebench_folder(src/device/driver USES text posix)
 if(SCALEBENCH_CUDA)
   include(Kernels)
-  scalebench_folder(src/device/cuda NAME device_gpu USES device embedded
+  scalebench_folder(src/device/cuda NAME device_gpu USES device device_driver embedded
                     VENDOR vendor_cuda_libraries nlohmann_json::nlohmann_json Threads::Threads)
   # It is slow to optimise, and a captured step does not run it.
   set_source_files_properties(src/device/cuda/attention/cudnn_attention.cpp PROPERTIES
                               COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
 else()
-  scalebench_folder(src/device/no_cuda NAME device_gpu USES device)
+  scalebench_folder(src/device/no_cuda NAME device_gpu USES device device_driver)
 endif()
 scalebench_folder(src/results USES text posix
                   VENDOR vendor_hdf5 vendor_csv nlohmann_json::nlohmann_json)
-scalebench_folder(src/job USES device_cpu device_gpu results embedded
+scalebench_folder(src/cards USES text embedded VENDOR vendor_toml)
+scalebench_folder(src/rules USES results cards)
+scalebench_folder(src/job USES device_cpu device_gpu rules
                   VENDOR nlohmann_json::nlohmann_json Threads::Threads)
 scalebench_folder(src/tune USES job)
 scalebench_folder(src/probe USES job)
 scalebench_folder(src/sweep USES tune probe VENDOR nlohmann_json::nlohmann_json)
 scalebench_folder(src/dataset VENDOR ZLIB::ZLIB)
 scalebench_folder(src/verify USES tune dataset VENDOR vendor_hdf5)
-scalebench_folder(src/analysis USES results plan embedded
+scalebench_folder(src/analysis USES rules plan
                   VENDOR vendor_toml vendor_csv nlohmann_json::nlohmann_json)
 scalebench_folder(src/report USES analysis VENDOR nlohmann_json::nlohmann_json)
 scalebench_folder(src/check USES probe verify report)

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "analysis/gpu_catalogue.hpp"
+#include "cards/gpu_catalogue.hpp"
 #include "results/records.hpp"
 
 // What is known of the card behind a set of results.

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <set>
 
-#include "analysis/gpu_catalogue.hpp"
+#include "cards/gpu_catalogue.hpp"
 #include "error/error.hpp"
 #include "results/acceptance.hpp"
 #include "results/file.hpp"

@@ -6,6 +6,8 @@
 #include <string_view>
 
 #include "results/records.hpp"
+#include "rules/expectations.hpp"
+#include "rules/verdict.hpp"
 
 // The list of checks, and what each comes to. docs/check.md gives their rules.
 namespace scalebench::check {
@@ -56,24 +58,16 @@ struct Definition {
   Level level;
   Scope scope;
   std::string_view unit;
-  std::string_view advice;  // for a failure
-  // These two are for a rate: its probe's name in a results file, and the share of the expected
-  // rate under which it fails.
+  std::string_view advice;  // for a failure that has none of its own
+  // These two are for a rate. The first is its probe's name in a results file.
   std::string_view probe{};
-  double floor = 0;
+  rules::Rate rate{};
 };
 
 std::span<const Definition> all_checks();
 const Definition& definition_of(Check check);
 
-struct Outcome {
-  Status status = Status::skip;
-  std::string message{};  // whole sentences
-  double measured = results::kNoFigure;
-  double expected = results::kNoFigure;
-  std::string source{};  // of `expected`
-  std::string unit{};    // empty for the Definition's
-};
+using Outcome = rules::Verdict;
 
 // A check of a whole node has no `gpu`, `uuid` or `pci_address`.
 struct Row {

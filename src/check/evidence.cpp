@@ -14,20 +14,20 @@ namespace {
 using results::Is;
 
 void members(Is<Gpu> auto& gpu, auto&& visit) {
-  visit(gpu.name, gpu.uuid, gpu.pci_address, gpu.serial, gpu.vbios, gpu.driver);
+  visit(gpu.name, gpu.uuid, gpu.pci_address, gpu.error, gpu.serial, gpu.vbios, gpu.driver);
 }
 
 void members(Is<Survey> auto& s, auto&& visit) {
-  visit(s.gpus, s.lost, s.installed, s.infiniband, s.rehearsal, s.error);
+  visit(s.gpus, s.lost, s.installed, s.infiniband, s.rehearsal, s.error, s.broken);
 }
 
 void members(Is<Outcome> auto& o, auto&& visit) {
-  visit(o.status, o.message, o.measured, o.expected, o.source, o.unit);
+  visit(o.status, o.message, o.measured, o.expected, o.source, o.unit, o.advice);
 }
 
 void members(Is<GpuEvidence> auto& e, auto&& visit) {
   visit(e.rates, e.outcomes, e.gpu, e.memory_bytes, e.compute_capability, e.multiprocessors,
-        e.current, e.stopped, e.before, e.after, e.load, e.burn, e.paths, e.acs, e.iommu);
+        e.current, e.stopped, e.before, e.after, e.load, e.burn, e.paths, e.board);
 }
 
 void members(Is<Meeting> auto& m, auto&& visit) { visit(m.pair, m.measured, m.paths); }

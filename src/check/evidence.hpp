@@ -1,6 +1,5 @@
 #pragma once
 
-#include <bitset>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -12,12 +11,15 @@
 #include "device/sensors.hpp"
 #include "results/node_pairs.hpp"
 #include "results/records.hpp"
+#include "rules/load.hpp"
 
 // What the workers are asked, and what they find. Judging it comes later, when the evidence of all
 // GPUs is in one place.
 namespace scalebench::check {
 
 using Gpu = device::ListedGpu;
+using rules::Load;
+using rules::Sensed;
 
 // A node's GPUs.
 struct Survey {
@@ -27,27 +29,7 @@ struct Survey {
   bool infiniband = false;
   bool rehearsal = false;  // the CPU stands in for a GPU
   std::string error;       // why there are no GPUs to check
-};
-
-// By number. Higher ones count as the last.
-using Xids = std::bitset<256>;
-
-struct Sensed {
-  device::Condition condition;
-  device::Health health;
-  std::optional<Xids> xids;  // absent if the kernel's log cannot be read
-};
-
-// The sensors over a stretch of work. Shares are of the readings.
-struct Load {
-  double hot_share = results::kNoFigure;
-  double braked_share = results::kNoFigure;
-  double capped_share = results::kNoFigure;
-  double temperature_c = results::kNoFigure;  // the highest
-  double power_w = results::kNoFigure;
-  double power_limit_w = results::kNoFigure;
-  double default_power_limit_w = results::kNoFigure;
-  std::optional<int> pcie_generation, max_pcie_generation, pcie_width, max_pcie_width;
+  bool broken = false;     // that error is a fault of the node
 };
 
 struct Measurements {
@@ -74,8 +56,7 @@ struct GpuEvidence : Measurements {
   Load load;
   std::optional<Load> burn;
   Paths paths;
-  bool acs = false;    // a PCIe switch above it sends peers' traffic through the CPU
-  bool iommu = false;  // its DMA addresses are translated
+  device::Board board;
 };
 
 // An allreduce with another node. One that failed has the rate 0.

@@ -32,6 +32,7 @@ CheckRecord record_of(const Row& row) {
                      .message = outcome.message,
                      .source = outcome.source,
                      .pci_address = row.pci_address};
+  record.advice = outcome.advice;
   if (!std::isnan(outcome.measured) || !std::isnan(outcome.expected)) {
     record.unit = outcome.unit.empty() ? definition.unit : outcome.unit;
   }
@@ -61,7 +62,7 @@ std::vector<Row> rows_of(Findings findings, Level level, const results::Results&
     const bool is_gone = gone != findings.gone.end();
     Outcome& outcome = row.outcome;
     if (is_gone && row.check == Check::gpus) {
-      outcome = {Status::fail, fmt::format("{} {}", gone->second, kRevive)};
+      outcome = rules::failure(fmt::format("{} {}", gone->second, kRevive), kRevive);
     } else if ((is_gone || !findings.complete) && (of_node || row.check == Check::peer_copy) &&
                row.check != Check::gpus && outcome.status == Status::skip &&
                std::isnan(outcome.measured)) {

@@ -53,8 +53,6 @@ HostLimits host_limits() {
       getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY) {
     limits.locked_memory_bytes = static_cast<double>(locked.rlim_cur);
   }
-  std::error_code absent;
-  limits.infiniband = !std::filesystem::is_empty("/sys/class/infiniband", absent) && !absent;
   return limits;
 }
 

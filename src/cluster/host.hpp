@@ -16,7 +16,6 @@ std::string shell_quoted(const std::string& word);
 struct HostLimits {
   std::optional<double> shared_memory_bytes;  // the size of /dev/shm
   std::optional<double> locked_memory_bytes;  // absent if unlimited
-  bool infiniband = false;
 };
 
 HostLimits host_limits();

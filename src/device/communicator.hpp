@@ -44,6 +44,9 @@ class Communicator {
   // Whether all of this rank's routes over a network use GPUDirect RDMA, if it is known to have
   // any.
   [[nodiscard]] virtual std::optional<bool> gpu_direct_rdma() const { return {}; }
+
+  // Whether NVSwitches may do its sums.
+  [[nodiscard]] virtual bool nvlink_sharp() const { return false; }
 };
 
 }  // namespace scalebench::device

@@ -9,7 +9,6 @@
 #include <array>
 #include <cerrno>
 #include <fstream>
-#include <sstream>
 #include <system_error>
 
 #include "cluster/host.hpp"
@@ -110,22 +109,29 @@ void NcclLog::drain() {
   }
 }
 
-// Routes are in lines such as "Channel 00/0 : 0[0] -> 1[1] [send] via NET/IB/0/GDRDMA".
 void NcclLog::read_line(const std::string& line) {
   if (users_log_ != nullptr && (wants_info_ || line.find(" NCCL INFO ") == std::string::npos)) {
     std::fputs(line.c_str(), users_log_);
     std::fflush(users_log_);
   }
-  std::istringstream words(line);
-  for (std::string previous, word; words >> word; previous = word) {
-    if (previous != "via") continue;
-    if (word.starts_with("P2P") || word.starts_with("SHM")) {
-      routes_.transports.insert(word.substr(0, 3));
-    } else if (word.starts_with("NET/")) {
-      routes_.transports.insert(word.substr(0, word.find('/', 4)));
-      routes_.gpu_direct_rdma =
-          routes_.gpu_direct_rdma.value_or(true) && word.find("/GDRDMA") != std::string::npos;
-    }
+  routes_.read(line);
+}
+
+// Routes are in lines such as "Channel 00/0 : 0[0] -> 1[1] [send] via NET/IB/0/GDRDMA". A network's
+// name may have spaces, as "AWS Libfabric" has.
+void Routes::read(const std::string& line) {
+  if (const std::size_t end = line.find(" nvls channels"); end != std::string::npos) {
+    nvlink_sharp = !line.substr(0, end).ends_with(" 0");
+  }
+  constexpr std::string_view kVia = " via ";
+  const std::size_t via = line.find(kVia);
+  if (via == std::string::npos) return;
+  const std::string route = line.substr(via + kVia.size());
+  if (route.starts_with("P2P") || route.starts_with("SHM")) {
+    transports.insert(route.substr(0, 3));
+  } else if (route.starts_with("NET/")) {
+    transports.insert(route.substr(0, route.find_first_of("/\n", 4)));
+    gpu_direct_rdma = gpu_direct_rdma.value_or(true) && route.find("/GDRDMA") != std::string::npos;
   }
 }
 

@@ -13,8 +13,12 @@ namespace scalebench::device {
 
 // What has carried a rank's collectives.
 struct Routes {
+  // Takes what one line of NCCL's log says.
+  void read(const std::string& line);
+
   std::set<std::string> transports;
   std::optional<bool> gpu_direct_rdma;  // on all routes over a network
+  bool nvlink_sharp = false;
 };
 
 // NCCL tells which routes it chose only in its log. So the log comes here through a pipe, and what

@@ -12,10 +12,13 @@
 #include "cluster/placement.hpp"
 #include "device/cpu/cpu_device.hpp"
 #include "device/cuda/cuda_device.hpp"
+#include "device/driver/driver.hpp"
 #include "embedded/build_info.hpp"
 #include "error/error.hpp"
+#include "job/hardware_warnings.hpp"
 #include "job/launch_checks.hpp"
 #include "job/progress_meter.hpp"
+#include "job/telemetry.hpp"
 #include "results/naming.hpp"
 #include "results/packing.hpp"
 #include "text/text.hpp"
@@ -113,7 +116,8 @@ class Start {
         sensors_ = std::make_unique<device::Sensors>();
         return;
       }
-      auto sensors = std::async(std::launch::async, device::open_gpu_sensors, uuid_);
+      auto sensors =
+          std::async(std::launch::async, device::open_gpu_sensors, device::this_driver(), uuid_);
       device_ = device::open_cuda_device(uuid_);
       sensors_ = sensors.get();
       cluster::widen_binding(sensors_->nearby_cpus());
@@ -237,6 +241,8 @@ class Start {
   void check_gpus(Job& job) {
     const std::vector<results::RankRecord>& ranks = job.system.ranks;
     const int rank = world_.rank();
+    const rules::Sensed sensed = sense(*sensors_);
+    const auto is_rdma = [](auto port) { return port.kind != device::NetworkPort::Kind::ethernet; };
     Surroundings here{.host = view_.host,
                       .uuid = uuid_,
                       .nodes = node_count(job, world_.size()),
@@ -244,7 +250,8 @@ class Start {
                       .ranks_on_gpu = ranks_on_device(job, world_.size()),
                       .cpus = cluster::allowed_cpus().size(),
                       .limits = cluster::host_limits(),
-                      .condition = sensors_->condition()};
+                      .rdma = std::ranges::any_of(sensors_->network_ports(), is_rdma),
+                      .condition = sensed.condition};
     std::vector<results::LinkRecord> links;
     for (int peer = 0; peer < world_.size(); ++peer) {
       if (ranks[peer].node != ranks[rank].node) continue;
@@ -259,6 +266,7 @@ class Start {
     gather_into(job.system.links, links);
     gather_into(job.warnings, own_warnings_);
     gather_into(job.warnings, surroundings_warnings(here));
+    gather_into(job.warnings, health_warnings(ranks[rank], sensed, sensors_->board()));
 
     const std::string difference = first_disagreement(gather_settings(world_, settings_), views_);
     if (rank > 0) return;

@@ -82,12 +82,6 @@ std::vector<results::Warning> surroundings_warnings(const Surroundings& here) {
           busy_warning(here.host, here.uuid, other_processes(here.condition, here.ranks_on_gpu))) {
     warnings.push_back(*busy);
   }
-  if (const int errors = here.condition.uncorrected_ecc_errors.value_or(0); errors > 0) {
-    warnings.push_back({"ecc_errors",
-                        fmt::format("{} on {} has had {} uncorrected ECC errors. {}.", here.uuid,
-                                    here.host, errors, kEcc),
-                        here.uuid, true});
-  }
   if (here.peer_hidden) {
     warnings.push_back(
         {"hidden_peers",
@@ -110,22 +104,12 @@ std::vector<results::Warning> surroundings_warnings(const Surroundings& here) {
                                                  here.host, shared / kMiB, kSharedMemory)});
   }
   const double locked = here.limits.locked_memory_bytes.value_or(kEnoughLockedMemory);
-  if (here.nodes > 1 && here.limits.infiniband && locked < kEnoughLockedMemory) {
+  if (here.nodes > 1 && here.rdma && locked < kEnoughLockedMemory) {
     warnings.push_back({"locked_memory", fmt::format("{} may lock only {:.3g} MiB, too little for "
                                                      "InfiniBand. {}.",
                                                      here.host, locked / kMiB, kLockedMemory)});
   }
   return warnings;
-}
-
-std::optional<results::Warning> transport_warning(const std::set<std::string>& transports,
-                                                  const cluster::HostLimits& limits) {
-  if (!limits.infiniband || !transports.contains("NET/Socket")) return std::nullopt;
-  return results::Warning{.kind = "slow_link",
-                          .text =
-                              "NCCL used TCP sockets, though the nodes have InfiniBand. Check "
-                              "NCCL_IB_DISABLE and NCCL_IB_HCA, and that libibverbs is there.",
-                          .hardware = true};
 }
 
 std::optional<results::Warning> mixed_warning(const std::vector<cluster::RankView>& views,
@@ -197,11 +181,16 @@ std::vector<results::Warning> abridged(const std::vector<results::Warning>& warn
   return kept;
 }
 
-std::string with_fix(const std::string& error) {
+std::string_view fix_for(const std::string& error) {
   for (const auto& [symptom, fix] : kFixes) {
-    if (error.find(symptom) != std::string::npos) return fmt::format("{}. {}", error, fix);
+    if (error.find(symptom) != std::string::npos) return fix;
   }
-  return error;
+  return {};
+}
+
+std::string with_fix(const std::string& error) {
+  const std::string_view fix = fix_for(error);
+  return fix.empty() ? error : fmt::format("{}. {}", error, fix);
 }
 
 }  // namespace scalebench::measure

@@ -27,6 +27,7 @@ struct Surroundings {
   int ranks_on_gpu = 1;
   std::size_t cpus = 0;
   cluster::HostLimits limits;
+  bool rdma = false;  // it has a port for InfiniBand or the like
   device::Condition condition;
   bool peer_hidden = false;  // another rank's GPU on this node cannot be seen at all
 };
@@ -41,10 +42,6 @@ std::vector<results::Warning> surroundings_warnings(const Surroundings& here);
 std::optional<results::Warning> busy_warning(const std::string& host, const std::string& uuid,
                                              std::optional<int> other_processes);
 std::optional<int> other_processes(const device::Condition& condition, int ranks_on_gpu);
-
-// A warning if NCCL used sockets on a node that has InfiniBand.
-std::optional<results::Warning> transport_warning(const std::set<std::string>& transports,
-                                                  const cluster::HostLimits& limits);
 
 // A warning if the GPUs in use are of different models. With no --select-gpus, it also looks at the
 // unused GPUs that a rank could have got.
@@ -66,5 +63,6 @@ std::vector<results::Warning> abridged(const std::vector<results::Warning>& warn
 
 // A library's error, followed by its fix if that is known.
 std::string with_fix(const std::string& error);
+std::string_view fix_for(const std::string& error);  // the fix alone; empty if none is known
 
 }  // namespace scalebench::measure

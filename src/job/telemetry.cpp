@@ -7,7 +7,9 @@
 #include <cmath>
 #include <set>
 
+#include "device/driver/kernel_log.hpp"
 #include "results/statistics.hpp"
+#include "rules/limits.hpp"
 
 namespace scalebench::measure {
 namespace {
@@ -19,12 +21,6 @@ constexpr std::chrono::milliseconds kReadingPeriod{200};
 
 // The energy counter moves in jumps of up to 0.1 s, which would swamp a shorter span.
 constexpr double kShortestEnergySpan = 4;
-
-constexpr double kThrottledShare = 0.1;
-
-// Most cards meet their power limit under full load. That is a fault only if the limit has been
-// lowered or the clock falls this far.
-constexpr double kLowClockShare = 0.6;
 
 template <typename T>
 std::vector<T> reported(const Readings& readings, std::optional<T> Reading::* member) {
@@ -62,32 +58,6 @@ double mean_power(const Readings& readings) {
     return (*last.energy_j - *first.energy_j) / (end - start);
   }
   return mean_of(readings, &Reading::power_w);
-}
-
-std::string throttling_cause(const results::GpuRecord& record, const Readings& readings) {
-  const auto often = [&](const std::string& reason) {
-    return share_with(readings, [&](auto& all) { return all.contains(reason); }) > kThrottledShare;
-  };
-  if (often("thermal")) {
-    const bool known = !std::isnan(record.temperature_c);
-    return fmt::format("heat{}; improve its cooling",
-                       known ? fmt::format(" ({:.0f} C)", record.temperature_c) : "");
-  }
-  if (often("hardware")) return "a hardware brake; check its power supply and cables";
-  const double usual_limit = mean_of(readings, &Reading::default_power_limit_w);
-  if (!often("power_cap")) return {};
-  if (record.power_limit_w < usual_limit) {
-    return fmt::format(
-        "a power limit of {:.0f} W, below its rated {:.0f} W; nvidia-smi --power-limit sets it",
-        record.power_limit_w, usual_limit);
-  }
-  if (record.sm_clock_mhz < kLowClockShare * record.max_sm_clock_mhz) {
-    return fmt::format(
-        "its rated power of {:.0f} W; that is a low clock, so compare it with another card of this "
-        "model",
-        record.power_limit_w);
-  }
-  return {};
 }
 
 }  // namespace
@@ -132,30 +102,37 @@ void summarize(const Readings& readings, double timed_seconds, results::GpuRecor
   record.max_pcie_width = highest(readings, &Reading::max_pcie_width);
 }
 
-std::vector<results::Warning> telemetry_warnings(const results::GpuRecord& record,
-                                                 const Readings& readings) {
-  std::vector<results::Warning> warnings;
-  const auto warn = [&](const char* kind, const std::string& text) {
-    warnings.push_back(
-        {kind, fmt::format("{} on {} {}.", record.uuid, record.host, text), record.uuid, true});
+rules::Load load_of(const Readings& readings) {
+  const auto share_of = [&](const char* reason) {
+    return share_with(readings, [&](auto& all) { return all.contains(reason); });
   };
-  if (const std::string cause = throttling_cause(record, readings); !cause.empty()) {
-    warn("throttling", fmt::format("was held to {:.0f} of {:.0f} MHz by {}", record.sm_clock_mhz,
-                                   record.max_sm_clock_mhz, cause));
-  }
-  const auto below = [](std::optional<int> now, std::optional<int> most) {
-    return now && most && *now < *most;
-  };
-  if (below(record.pcie_width, record.max_pcie_width)) {
-    warn("slow_link", fmt::format("has {} of its {} PCIe lanes; check its slot and riser",
-                                  *record.pcie_width, *record.max_pcie_width));
-  }
-  if (below(record.pcie_generation, record.max_pcie_generation)) {
-    warn("slow_link", fmt::format("ran PCIe generation {} under load, and could run {}; check its "
-                                  "slot and the BIOS",
-                                  *record.pcie_generation, *record.max_pcie_generation));
-  }
-  return warnings;
+  Readings throttled = readings;
+  std::erase_if(throttled, [](const TimedReading& timed) {
+    return !timed.reading.throttle_reasons || timed.reading.throttle_reasons->empty();
+  });
+  results::GpuRecord gpu;
+  summarize(readings, 0, gpu);
+  return {.hot_share = share_of("thermal"),
+          .braked_share = share_of("hardware"),
+          .capped_share = share_of("power_cap"),
+          .temperature_c = gpu.temperature_c,
+          .clock_mhz = mean_of(throttled.empty() ? readings : throttled, &Reading::sm_clock_mhz),
+          .max_clock_mhz = gpu.max_sm_clock_mhz,
+          .power_w = gpu.power_w,
+          .highest_power_w = std::max(highest(readings, &Reading::power_w),
+                                      highest(readings, &Reading::instant_power_w))
+                                 .value_or(results::kNoFigure),
+          .power_limit_w = gpu.power_limit_w,
+          .default_power_limit_w = mean_of(readings, &Reading::default_power_limit_w),
+          .pcie_generation = gpu.pcie_generation,
+          .max_pcie_generation = gpu.max_pcie_generation,
+          .pcie_width = gpu.pcie_width,
+          .max_pcie_width = gpu.max_pcie_width};
+}
+
+rules::Sensed sense(device::Sensors& sensors, double seconds) {
+  return {sensors.condition(), sensors.health(), sensors.xids(rules::kLimits.xid_seconds + seconds),
+          device::seconds_since_boot()};
 }
 
 }  // namespace scalebench::measure

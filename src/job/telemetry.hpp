@@ -8,6 +8,7 @@
 
 #include "device/sensors.hpp"
 #include "results/records.hpp"
+#include "rules/load.hpp"
 
 namespace scalebench::measure {
 
@@ -41,8 +42,9 @@ class Telemetry {
 void summarize(const std::vector<TimedReading>& readings, double timed_seconds,
                results::GpuRecord& record);
 
-// Throttling and a slow PCIe link.
-std::vector<results::Warning> telemetry_warnings(const results::GpuRecord& record,
-                                                 const std::vector<TimedReading>& readings);
+rules::Load load_of(const std::vector<TimedReading>& readings);
+
+// The Xids are those of the last `seconds` and the hour before.
+rules::Sensed sense(device::Sensors& sensors, double seconds = 0);
 
 }  // namespace scalebench::measure

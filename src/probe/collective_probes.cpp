@@ -1,9 +1,7 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 #include <span>
 #include <utility>
 #include <vector>
@@ -11,6 +9,7 @@
 #include "cluster/collectives.hpp"
 #include "error/error.hpp"
 #include "posix/memory.hpp"
+#include "probe/links_in_hand.hpp"
 #include "probe/node_rounds.hpp"
 #include "probe/probing.hpp"
 
@@ -40,19 +39,21 @@ std::vector<std::size_t> sizes_of(const Probing& probing) {
   return sizes;
 }
 
-// Collective over `group`, whose ranks each know only their own routes.
-void note_routes(cluster::Group& group, const device::Communicator& communicator,
-                 std::span<results::ProbeCase> cases) {
-  std::set<std::string> all = communicator.transports();
-  for (const std::string& bytes : group.gather(cluster::pack({all.begin(), all.end()}))) {
-    for (const std::string& transport : cluster::unpack(bytes)) all.insert(transport);
+// This rank's links to the others of `group` on its node. Collective.
+std::vector<device::PeerLink> links_within(const Probing& probing, cluster::Group& group) {
+  Job& job = probing.job;
+  std::vector<double> members(group.size());
+  members[group.rank()] = job.world.rank();
+  group.reduce(members, cluster::Reduction::max);
+  std::vector<device::PeerLink> links;
+  for (const double member : members) {
+    const int peer = static_cast<int>(member);
+    if (peer == job.world.rank() || probing.node_of(peer) != probing.node_of(job.world.rank()))
+      continue;
+    links.push_back(job.shared_gpu ? device::PeerLink{}
+                                   : job.sensors.link_to(job.system.ranks.at(peer).uuid));
   }
-  const bool any_with = cluster::any(group, communicator.gpu_direct_rdma() == true);
-  const bool any_without = cluster::any(group, communicator.gpu_direct_rdma() == false);
-  for (results::ProbeCase& one : cases) {
-    one.transports = fmt::format("{}", fmt::join(all, ","));
-    if (any_with || any_without) one.gpu_direct_rdma = !any_without;
-  }
+  return links;
 }
 
 // Collective over `group`. Its first rank keeps the cases.
@@ -89,7 +90,8 @@ void probe_sizes(Probing& probing, cluster::Group& group, device::Communicator& 
     rate = {rate.value * share, rate.low * share, rate.high * share};
     if (group.rank() == 0) probing.cases.push_back(std::move(measured));
   }
-  note_routes(group, communicator, std::span(probing.cases).subspan(first_case));
+  note_routes(std::span(probing.cases).subspan(first_case), group, communicator, job.sensors,
+              links_within(probing, group));
   if (previous > 0 || group.rank() > 0) return;
   record.status = results::Status::unsupported;
   record.reason = "--max-size is under one value for each rank";

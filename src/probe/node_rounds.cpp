@@ -5,6 +5,8 @@
 #include <set>
 #include <utility>
 
+#include "rules/network.hpp"
+
 namespace scalebench::measure {
 namespace {
 
@@ -54,7 +56,7 @@ std::vector<NodePair> next_node_pairs(int nodes, int round, std::span<const Node
     }
     return next.pairs();
   }
-  const std::set<int> cleared = results::cleared_nodes(measured);
+  const std::set<int> cleared = rules::cleared_nodes(measured);
   for (int node = 0; node < nodes; ++node) {
     const auto met = std::ranges::count_if(next.partners_of(node),
                                            [&](int partner) { return cleared.contains(partner); });

@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "cluster/collectives.hpp"
+#include "job/hardware_warnings.hpp"
+#include "probe/links_in_hand.hpp"
 #include "probe/probing.hpp"
 #include "results/packing.hpp"
 
@@ -79,10 +81,13 @@ void probe_transfer(Probing& probing) {
     cluster::barrier(*node);
     if (turn != node->rank()) continue;
     device::Prober& prober = probing.prober;
-    probing.add("host-to-gpu", kBytes, kGigabytes,
-                [&] { return prober.host_transfer(device::Direction::to_gpu, kBytes); });
-    probing.add("gpu-to-host", kBytes, kGigabytes,
-                [&] { return prober.host_transfer(device::Direction::to_host, kBytes); });
+    device::Sensors& sensors = probing.job.sensors;
+    for (const auto& way : {std::pair{"host-to-gpu", device::Direction::to_gpu},
+                            std::pair{"gpu-to-host", device::Direction::to_host}}) {
+      note_host_link(probing.add(way.first, kBytes, kGigabytes,
+                                 [&] { return prober.host_transfer(way.second, kBytes); }),
+                     sensors);
+    }
     for (int peer = 0; peer < world.size(); ++peer) {
       if (peer == world.rank() || probing.node_of(peer) != probing.node_of(world.rank())) continue;
       const std::string& uuid = probing.job.system.ranks.at(peer).uuid;
@@ -90,6 +95,7 @@ void probe_transfer(Probing& probing) {
                                               [&] { return prober.peer_transfer(uuid, kBytes); });
       added.gpus = 2;
       added.peer = peer;
+      if (!probing.job.shared_gpu) note_peer_link(added, sensors.link_to(uuid));
     }
   }
 }
@@ -109,6 +115,33 @@ constexpr auto kProbes = std::to_array<std::pair<std::string_view, void (*)(Prob
     kCollective<cluster::CollectiveKind::sendrecv>,
     {"transfer", probe_transfer},
 });
+
+// Later probes would repeat a warning, with other figures.
+void warn_once(Job& job, const results::Warning& warning) {
+  const bool known = std::ranges::any_of(job.warnings, [&](const results::Warning& other) {
+    return other.kind == warning.kind && other.uuid == warning.uuid &&
+           other.hardware >= warning.hardware;
+  });
+  if (!known) job.warnings.push_back(warning);
+}
+
+// Collective. Gives the rules what the sensors showed during this rank's own cases.
+void judge_load(Probing& probing, std::vector<TimedReading> readings, bool sustained) {
+  Job& job = probing.job;
+  std::vector<results::Warning> own;
+  if (!probing.readings.empty()) {
+    readings.insert(readings.begin(), probing.readings.begin(), probing.readings.end());
+    const rules::Load load = load_of(readings);
+    own = load_warnings(job.system.ranks.at(job.world.rank()), load, job.sensors.board());
+    for (results::ProbeCase& one : probing.cases) {
+      if (sustained) one.power_limited = rules::power_limited(load);
+    }
+  }
+  for (const std::string& bytes : job.world.gather(results::pack(own))) {
+    for (const auto& one : results::unpack<std::vector<results::Warning>>(bytes))
+      warn_once(job, one);
+  }
+}
 
 }  // namespace
 
@@ -136,9 +169,11 @@ results::Probe run_probe(Job& job, device::Prober& prober, const std::string& na
   job.enter("the " + name + " probe", "");
   job.show({.name = "probing " + name});
   Probing probing{job, prober, counts, collectives};
+  Telemetry telemetry(job.sensors);
   for (const auto& [known, probe] : kProbes) {
     if (known == name) or_abort(job, job.world, [&, run = probe] { run(probing); });
   }
+  judge_load(probing, telemetry.stop(), name == "gemm");
   results::Probe probe{
       .name = name,
       .label = label.empty() ? gpu_name(job) : label,
@@ -147,6 +182,11 @@ results::Probe run_probe(Job& job, device::Prober& prober, const std::string& na
   for (const std::string& bytes : job.world.gather(results::pack(probing.cases))) {
     std::ranges::move(results::unpack<std::vector<results::ProbeCase>>(bytes),
                       std::back_inserter(probe.cases));
+  }
+  const std::vector<device::NetworkPort> ports = job.sensors.network_ports();
+  for (const results::ProbeCase& one : probe.cases) {
+    const auto warning = transport_warning(one.transports, one.nodes.value_or(1), ports);
+    if (warning && !job.shared_gpu) warn_once(job, *warning);
   }
   return probe;
 }

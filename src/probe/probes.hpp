@@ -34,7 +34,8 @@ std::vector<std::string> probe_names();
 std::unique_ptr<device::Prober> open_prober(const Job& job);
 
 // Collective over the world. Rank 0 gets every rank's cases. `counts` are the collectives' GPU
-// counts, and an empty label stands for the GPU's name.
+// counts, and an empty label stands for the GPU's name. What the sensors show of a fault is added
+// to the job's warnings.
 results::Probe run_probe(Job& job, device::Prober& prober, const std::string& name,
                          const std::vector<int>& counts, const std::string& label);
 results::Probe run_probe(Job& job, device::Prober& prober, const std::string& name,

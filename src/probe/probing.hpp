@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "job/telemetry.hpp"
 #include "probe/probe_case.hpp"
 #include "probe/probes.hpp"
 
@@ -22,13 +23,15 @@ struct Probing {
   CollectiveProbes& collectives;
   device::ProbeLimits limits = prober.limits();
   std::vector<results::ProbeCase> cases{};
+  std::vector<TimedReading> readings{};  // one after each case, while the GPU is still awake
 
   results::ProbeCase& add(std::string_view variant, double size, const char* unit,
                           const MakeTrial& make, Sampling sampling = Sampling::back_to_back) {
     const results::ProbeCase record{
         .variant = std::string(variant), .size = size, .rank = job.world.rank(), .unit = unit};
-    return cases.emplace_back(
-        measure_case(record, make, sampling, *cluster::solitary_group(), job.progress));
+    cases.push_back(measure_case(record, make, sampling, *cluster::solitary_group(), job.progress));
+    readings.push_back({0, job.sensors.read()});
+    return cases.back();
   }
 
   [[nodiscard]] int node_of(int rank) const { return job.system.ranks.at(rank).node; }

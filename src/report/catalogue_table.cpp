@@ -5,7 +5,7 @@
 #include <array>
 #include <cmath>
 
-#include "analysis/gpu_catalogue.hpp"
+#include "cards/gpu_catalogue.hpp"
 
 namespace scalebench::report {
 namespace {

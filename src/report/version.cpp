@@ -8,7 +8,7 @@
 #include <cmath>
 #include <vector>
 
-#include "analysis/gpu_catalogue.hpp"
+#include "cards/gpu_catalogue.hpp"
 #include "embedded/build_info.hpp"
 #include "text/text.hpp"
 

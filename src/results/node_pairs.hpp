@@ -1,24 +1,15 @@
 #pragma once
 
-#include <set>
-#include <span>
-
 #include "results/records.hpp"
 
-// An allreduce between two nodes runs at the pace of the slower node. So one fast pair clears both
-// of its nodes, and a slow pair with a cleared node blames the other.
 namespace scalebench::results {
 
+// An allreduce between two nodes.
 struct NodePair {
   int first = 0;
   int second = 0;
   Estimate rate;
+  double link_gb_per_sec = kNoFigure;  // the line rate of the node with the faster ports
 };
-
-// The rate under which a pair is slow.
-double slow_pair_limit(std::span<const NodePair> pairs);
-
-// The nodes of the pairs that are not slow.
-std::set<int> cleared_nodes(std::span<const NodePair> pairs);
 
 }  // namespace scalebench::results

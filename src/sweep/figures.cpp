@@ -11,6 +11,7 @@
 #include "job/job.hpp"
 #include "results/statistics.hpp"
 #include "results/topology.hpp"
+#include "rules/limits.hpp"
 #include "sweep/pacing.hpp"
 #include "text/text.hpp"
 
@@ -21,9 +22,6 @@ using results::Estimate;
 using results::Point;
 
 constexpr double kMostSkipped = 0.02;
-constexpr double kStragglerExcess = 0.05;
-constexpr double kBaselineOffset = 0.03;
-constexpr double kBaselineDrift = 0.02;
 
 std::vector<double> rank_means(const results::Samples& samples) {
   std::vector<double> means(samples.ranks);
@@ -62,7 +60,7 @@ void judge_baseline(results::Curve& curve, const Point& baseline, const Point& l
   curve.baseline_offset = own / results::median(means) - 1;
   const bool slow = curve.baseline_offset > 0;
   replace_warning(
-      curve, "baseline_offset", std::abs(curve.baseline_offset) > kBaselineOffset,
+      curve, "baseline_offset", std::abs(curve.baseline_offset) > rules::kLimits.baseline_offset,
       fmt::format(
           "The baseline GPU takes {:.1f}% {} for a step than the median one, so this curve's "
           "efficiency looks too {}.",
@@ -132,7 +130,7 @@ std::vector<results::Warning> straggler_warnings(const Point& point,
     const std::vector<double>& alike = by_model[system.ranks[rank].gpu];
     if (alike.size() < 2) continue;
     const double usual = median_without(alike, means[rank]);
-    const bool slow = means[rank] > (1 + kStragglerExcess) * usual;
+    const bool slow = means[rank] > (1 + rules::kLimits.straggler) * usual;
     if (!slow || !(mean_by_blocks(point.compute_ms.of_rank(rank)).low > usual)) continue;
     warnings.push_back(
         {"straggler",
@@ -165,7 +163,8 @@ void relate_points(results::Curve& curve) {
 void set_drift(results::Curve& curve, const Estimate& before, const Estimate& after) {
   curve.baseline_drift = after.value / before.value - 1;
   const bool apart = after.high < before.low || after.low > before.high;
-  replace_warning(curve, "baseline_drift", apart && std::abs(curve.baseline_drift) > kBaselineDrift,
+  replace_warning(curve, "baseline_drift",
+                  apart && std::abs(curve.baseline_drift) > rules::kLimits.baseline_drift,
                   fmt::format("The baseline ran {:.1f}% {} after this curve than before it, so the "
                               "efficiencies are off by as much. Time it hot, with --duration.",
                               100 * std::abs(curve.baseline_drift),

@@ -1,15 +1,16 @@
 #include "sweep/point.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <set>
 
-#include "cluster/host.hpp"
 #include "device/training.hpp"
 #include "error/error.hpp"
+#include "job/hardware_warnings.hpp"
 #include "job/launch_checks.hpp"
 #include "job/progress_meter.hpp"
 #include "job/telemetry.hpp"
@@ -234,7 +235,8 @@ class PointRun {
     summarize(readings, seconds, own);
     own.other_processes =
         other_processes(job_.sensors.condition(), ranks_on_device(job_, job_.world.size()));
-    std::vector<results::Warning> warnings = telemetry_warnings(own, readings);
+    std::vector<results::Warning> warnings =
+        load_warnings(rank, load_of(readings), job_.sensors.board());
     if (const auto busy = busy_warning(own.host, own.uuid, own.other_processes)) {
       warnings.push_back(*busy);
     }
@@ -260,8 +262,11 @@ class PointRun {
                       ? "mpi"
                       : link_name(job_.system, group_.size(), {all.begin(), all.end()});
     if (job_.shared_gpu) return;
-    if (const auto warning = transport_warning(all, cluster::host_limits()))
+    if (const auto warning =
+            transport_warning(fmt::format("{}", fmt::join(all, ",")),
+                              node_count(job_, group_.size()), job_.sensors.network_ports())) {
       add_warnings({*warning});
+    }
   }
 
   void check_health() {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <set>
 
-#include "analysis/gpu_catalogue.hpp"
+#include "cards/gpu_catalogue.hpp"
 #include "results/roofline.hpp"
 
 namespace scalebench::analysis {
@@ -228,6 +228,13 @@ TEST_F(Diagnosis, SaysWhatWouldReachNinetyPercent) {
   EXPECT_THAT(said("scaling-loss"), AllOf(HasSubstr("--bucket-mb auto"), Not(HasSubstr("90%"))));
 }
 
+TEST_F(Diagnosis, NamesSocketsWithinANodeInPlaceOfALargerBatch) {
+  Point& point = add_scaling({90, 0, 1, 600}).points.back();
+  point.link = "nvlink4+socket";
+  point.nodes = 1;
+  EXPECT_THAT(said("scaling-loss"), AllOf(HasSubstr("TCP sockets"), Not(HasSubstr("batch of"))));
+}
+
 TEST_F(Diagnosis, DoesNotBlameTheLinkForAStraggler) {
   add_scaling({100, 0, 30, 2});
   EXPECT_THAT(said("scaling-loss"),
@@ -252,14 +259,17 @@ TEST_F(Diagnosis, NamesSlowLinksButNotPairsWithoutPeerAccess) {
   set("transfer", "gpu-to-gpu", 3, 2).note = "no peer access";
   EXPECT_EQ(said("slow-link"), "");
   set("transfer", "gpu-to-gpu", 3, 2).note = "";
-  set("transfer", "host-to-gpu", 1, 6);
+  set("transfer", "host-to-gpu", 1, 6).link = "PCIe 3 x8";
+  EXPECT_THAT(said("slow-link"), Not(HasSubstr("GPU-1"))) << "its link is not like the others'";
+  set("transfer", "host-to-gpu", 1, 6).link = "";
   EXPECT_THAT(said("slow-link"),
               AllOf(HasSubstr("GPU-1"), HasSubstr("GPU-3"), HasSubstr("rank 0")));
 }
 
 TEST_F(Diagnosis, SetsKnownCardsAgainstTheirRatings) {
   for (int rank = 0; rank < 4; ++rank) set("memory", "copy", rank, 326.4);
-  EXPECT_THAT(said("below-rating"), HasSubstr("50% of its rated 652.8"));
+  EXPECT_THAT(said("below-rating"),
+              AllOf(HasSubstr("reaches 326.4"), HasSubstr("80% of the catalogue's rating")));
   for (RankRecord& rank : results.system.ranks) rank.gpu = "Unknown 9000";
   EXPECT_EQ(alarms(), 0);
 }
@@ -268,7 +278,7 @@ TEST_F(Diagnosis, NamesANodeOnlyIfItIsSlowWithBothPartnersOrByItself) {
   set("allreduce", "pair", 1, 5);
   EXPECT_EQ(alarms(), 0);
   set("allreduce", "pair", 2, 5);
-  EXPECT_THAT(said("slow-node"), HasSubstr("node2 is slow with both"));
+  EXPECT_THAT(said("slow-node"), HasSubstr("node2 is slow with each of its 2"));
   EXPECT_EQ(alarms(), 1);
   set("allreduce", "node", 3, 4);
   EXPECT_THAT(said("slow-node"), HasSubstr("node3 sums among its own GPUs"));
@@ -294,7 +304,11 @@ TEST_F(Diagnosis, HeatIsAnAlarmAndThePowerLimitIsNot) {
   telemetry[0].throttle_reasons = "power_cap";
   EXPECT_THAT(said("throttling"), HasSubstr("1200 of its 1900 MHz"));
   EXPECT_EQ(alarms(), 0);
+  telemetry[0].throttle_reasons = "thermal";
+  EXPECT_EQ(alarms(), 1);
   telemetry[0].throttle_reasons = "power_cap,thermal";
+  EXPECT_EQ(alarms(), 0) << "the run saw too little heat to warn";
+  results.curves[0].points[0].warnings = {{.kind = "throttling", .hardware = true}};
   EXPECT_EQ(alarms(), 1);
 }
 

@@ -80,15 +80,16 @@ TEST(Check, ARatingDoesNotFailACardAtItsUsualPowerLimit) {
   EXPECT_THAT(script.run(), IsEmpty());
   EXPECT_EQ(script.outcome("GPU-0-0", Check::arithmetic).status, Status::skip);
   gpu.reading.power_limit_w = 200;
-  EXPECT_THAT(script.run(), ElementsAre("GPU-0-0 arithmetic"));
+  EXPECT_THAT(script.run(),
+              ElementsAre("GPU-0-0 arithmetic", "GPU-0-0 gemm", "GPU-0-0 throttling"));
   EXPECT_THAT(script.outcome("GPU-0-0", Check::arithmetic).message, HasSubstr("limit is 200 W"));
 }
 
 TEST(Check, EachFaultOfTheSensorsFailsItsCheckOnItsGpu) {
   const std::vector<std::pair<std::set<std::string>, std::function<void(CheckedGpu&)>>> faults{
-      {{"xid"}, [](auto& gpu) { gpu.xids->set(79).set(13); }},
-      {{}, [](auto& gpu) { gpu.xids->set(13).set(31).set(43); }},
-      {{}, [](auto& gpu) { gpu.xids->set(8); }},
+      {{"xid"}, [](auto& gpu) { gpu.xids->logged.set(79).set(13); }},
+      {{}, [](auto& gpu) { gpu.xids->logged.set(13).set(31).set(43); }},
+      {{}, [](auto& gpu) { gpu.xids->logged.set(8); }},
       {{"ecc"}, [](auto& gpu) { gpu.ecc_errors = 1; }},
       {{"remapped-rows"}, [](auto& gpu) { gpu.health.repair_pending = true; }},
       {{"remapped-rows"}, [](auto& gpu) { gpu.health.repair_failed = true; }},
@@ -96,7 +97,7 @@ TEST(Check, EachFaultOfTheSensorsFailsItsCheckOnItsGpu) {
       {{"nvlinks"}, [](auto& gpu) { gpu.health.nvlinks_up = 17; }},
       {{"nvlinks"}, [](auto& gpu) { gpu.health.nvlinks_up = 0; }},
       {{}, [](auto& gpu) { gpu.health.nvlink_recoveries = 1; }},
-      {{"nvlink-errors", "pcie-replays"}, [](auto& gpu) { gpu.new_replays = 9; }},
+      {{"nvlink-errors", "pcie-replays"}, [](auto& gpu) { gpu.new_replays = 32; }},
       {{}, [](auto& gpu) { gpu.health.pcie_replays = 1000; }},
       {{"pcie-width"}, [](auto& gpu) { gpu.reading.pcie_width = 8; }},
       {{"pcie-generation"}, [](auto& gpu) { gpu.reading.pcie_generation = 3; }},
@@ -235,7 +236,7 @@ TEST(Check, ALanguageModelsRateIsInTokensAndHasItsOwnBaseline) {
 TEST(Check, ASlowLinkWithinANodeIsGivenItsCauses) {
   ScriptedCheck script = cluster_of(2, 2, Level::standard);
   CheckedNode& node = script.nodes[1];
-  node.pci = {.acs = true, .iommu = true};
+  node.acs = node.iommu = true;
   node.gpus[1].peer_access = false;
   node.gpus[1].health.nvlinks_up = 12;
   EXPECT_THAT(script.run(),
@@ -244,7 +245,6 @@ TEST(Check, ASlowLinkWithinANodeIsGivenItsCauses) {
               AllOf(HasSubstr("no peer access"), HasSubstr("ACS is on"), HasSubstr("IOMMU"),
                     HasSubstr("NVLink of GPU-1-1 is down")));
   EXPECT_EQ(script.outcome("node0", Check::allreduce).status, Status::pass);
-  EXPECT_EQ(script.outcome("node0", Check::network).status, Status::skip) << "there is one pair";
 }
 
 TEST(Check, SlowAndDeadNodesAreFoundByChangingPartners) {

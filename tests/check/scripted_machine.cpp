@@ -59,7 +59,7 @@ class ScriptedProber final : public device::Prober {
   }
   Trial collective(device::Communicator& /*link*/, const cluster::CollectiveCall& call) override {
     const double bytes = 4.0 * call.count;
-    if (call.ranks == std::ssize(node_.gpus)) return make(bytes, gpu_.peer_access ? 270e9 : 10e9);
+    if (call.ranks <= std::ssize(node_.gpus)) return make(bytes, gpu_.peer_access ? 270e9 : 10e9);
     return make(bytes, 100e9 * node_.network_speed, node_.in_network);
   }
 
@@ -112,7 +112,12 @@ class ScriptedDevice final : public device::Device {
  public:
   ScriptedDevice(const CheckedNode& node, const CheckedGpu& gpu) : node_(node), gpu_(gpu) {}
 
-  [[nodiscard]] device::DeviceInfo info() const override { return {.name = gpu_.name}; }
+  [[nodiscard]] device::DeviceInfo info() const override {
+    // The CPU device trains only in fp32, as a card with no tensor cores does.
+    return {.name = gpu_.name,
+            .memory_bytes = free_memory_bytes(),
+            .compute_capability = gpu_.trains ? 0 : 90};
+  }
   [[nodiscard]] std::map<std::string, std::string> library_versions() const override { return {}; }
   [[nodiscard]] std::size_t free_memory_bytes() const override { return std::size_t{80} << 30; }
   [[nodiscard]] plan::Abilities abilities(const plan::Workload& /*workload*/) const override {
@@ -134,7 +139,8 @@ class ScriptedDevice final : public device::Device {
 
 class ScriptedSensors final : public device::Sensors {
  public:
-  ScriptedSensors(const CheckedGpu& gpu, const bool& open) : gpu_(gpu), open_(open) {}
+  ScriptedSensors(const CheckedNode& node, const CheckedGpu& gpu, const bool& open)
+      : node_(node), gpu_(gpu), open_(open) {}
 
   device::Reading read() override { return gpu_.reading; }
   device::Condition condition() override {
@@ -148,9 +154,23 @@ class ScriptedSensors final : public device::Sensors {
     }
     return health_;
   }
-  device::PeerLink link_to(const std::string& /*uuid*/) override { return {"", gpu_.peer_access}; }
+  device::PeerLink link_to(const std::string& /*uuid*/) override {
+    return {"", gpu_.peer_access, 18, 26.562};
+  }
+  std::optional<device::Xids> xids(double /*seconds*/) override { return gpu_.xids; }
+  device::Board board() override {
+    return {.slot_width = 16,
+            .nvswitch = true,
+            .acs = node_.acs,
+            .iommu = node_.iommu,
+            .like_gpus = static_cast<int>(node_.gpus.size())};
+  }
+  std::vector<device::NetworkPort> network_ports() override {
+    return {node_.gpus.size(), {device::NetworkPort::Kind::infiniband, 50}};
+  }
 
  private:
+  const CheckedNode& node_;
   const CheckedGpu& gpu_;
   const bool& open_;
   device::Health health_ = gpu_.health;
@@ -200,12 +220,8 @@ class ScriptedMachine final : public check::Machine {
 
   std::unique_ptr<device::Sensors> sensors(const check::Gpu& gpu) override {
     own_ = &node_.gpus.at(gpu.uuid.back() - '0');
-    return std::make_unique<ScriptedSensors>(*own_, open_);
+    return std::make_unique<ScriptedSensors>(node_, *own_, open_);
   }
-  std::optional<check::Xids> xids(const check::Gpu& /*gpu*/, double /*seconds*/) override {
-    return own_->xids;
-  }
-  check::PciPath pci_path(const check::Gpu& /*gpu*/) override { return node_.pci; }
 
   std::unique_ptr<device::Device> open(const check::Gpu& /*gpu*/,
                                        const std::vector<check::Gpu>& /*peers*/) override {
@@ -228,6 +244,11 @@ class ScriptedMachine final : public check::Machine {
   bool open_ = false;
 };
 
+std::unique_ptr<check::Machine> machine_of(const ScriptedCheck& script, int place) {
+  if (script.make_machine) return script.make_machine(place);
+  return std::make_unique<ScriptedMachine>(script.nodes[place], place);
+}
+
 std::string subject_of(const check::Row& row) { return row.uuid.empty() ? row.host : row.uuid; }
 
 }  // namespace
@@ -238,8 +259,9 @@ std::set<std::string> ScriptedCheck::run() {
   check::Findings findings;
   with_post(static_cast<int>(nodes.size()), [&](cluster::Post& post) {
     constexpr double kPatienceSeconds = 1e6;
-    ScriptedMachine machine(nodes[post.rank()], post.rank());
-    check::inspect(post, hosts, kPatienceSeconds, {[&] { check::serve(machine); }, timeout_seconds},
+    const auto machine = machine_of(*this, post.rank());
+    check::inspect(post, hosts, kPatienceSeconds,
+                   {[&] { check::serve(*machine); }, timeout_seconds},
                    {level, level == check::Level::burn_in ? 0.1 : 0, select_gpus, model},
                    {.record = [&](const check::Findings& found) { findings = found; }});
   });

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -9,7 +11,7 @@
 #include "check/checks.hpp"
 #include "check/evidence.hpp"
 #include "check/tampered_step.hpp"
-#include "check/worker/pci_bus.hpp"
+#include "check/worker/machine.hpp"
 
 // Whole checks, with their real worker processes, of made-up GPUs whose work takes no real time.
 namespace scalebench::test {
@@ -25,7 +27,7 @@ struct CheckedGpu {
   std::optional<int> other_processes = 0;
   bool job_arrives = false;  // once the GPU is open
   std::optional<int> ecc_errors = 0;
-  std::optional<check::Xids> xids = check::Xids{};
+  std::optional<device::Xids> xids = device::Xids{};
   device::Health health{false, false, 0, 18, 18, 0, 0, 0, 92};
   double new_replays = 0;  // of NVLink and PCIe, between two readings
   device::Reading reading{.power_limit_w = 700,
@@ -47,7 +49,7 @@ struct CheckedGpu {
 struct CheckedNode {
   std::vector<CheckedGpu> gpus{1};
   std::vector<std::string> lost;
-  check::PciPath pci;
+  bool acs = false, iommu = false;
   double network_speed = 1;
   Trouble in_network = Trouble::none;
   std::set<std::string> transports{"NET/IB"};
@@ -62,6 +64,8 @@ struct ScriptedCheck {
   std::vector<std::string> select_gpus;
   std::string model;
   results::Results baseline;
+  // If it is set, it makes each node in place of the script.
+  std::function<std::unique_ptr<check::Machine>(int place)> make_machine;
 
   std::vector<check::NodeEvidence> evidence;
   std::vector<check::Row> rows;

@@ -6,19 +6,22 @@
 #include <fstream>
 #include <iterator>
 
-#include "check/worker/kernel_log.hpp"
-#include "check/worker/pci_bus.hpp"
+#include "check/worker/gpu_machine.hpp"
+#include "device/driver/kernel_log.hpp"
 #include "device/nccl_log.hpp"
+#include "text/text.hpp"
 
 namespace scalebench::check {
 namespace {
 
 namespace fs = std::filesystem;
+using device::logged_xids, device::nvidia_gpus_on_bus, device::pci_path_of, device::PciPath;
 using testing::ElementsAre;
+using XidSet = decltype(device::Xids::logged);
 
 class Surroundings : public testing::Test {
  protected:
-  void SetUp() override { fs::create_directories(folder / "devices"); }
+  void SetUp() override { fs::create_directories(folder / "bus/pci/devices"); }
   void TearDown() override { fs::remove_all(folder); }
 
   static void write(const fs::path& path, const std::string& bytes) {
@@ -33,7 +36,7 @@ class Surroundings : public testing::Test {
     write(device / "class", type + "\n");
     write(device / "config", config);
     if (!driver.empty()) fs::create_symlink("../drivers/" + driver, device / "driver");
-    fs::create_symlink(device, folder / "devices" / device.filename());
+    fs::create_symlink(device, folder / "bus/pci/devices" / device.filename());
     return device;
   }
 
@@ -49,11 +52,44 @@ TEST_F(Surroundings, OnlyAGpusOwnRecentXidsCount) {
         "4,3,20000000,-;NVRM: Xid (PCI:0000:5e:00): 74, another GPU\n"
         "6,4,20000000,-;app[7]: segfault in NVRM: Xid (PCI:0000:3b:00): 95\n"
         "4,5,20000000,-,caller=T1;NVRM: Xid (PCI:0000:3b:00): 13, Graphics Exception\n");
-  EXPECT_EQ(logged_xids(folder / "kmsg", "0000:3b:00.0", 10), Xids{}.set(79).set(13));
-  EXPECT_EQ(logged_xids(folder / "kmsg", "0000:86:00.0", 10), Xids{});
+  EXPECT_EQ(logged_xids(folder / "kmsg", "0000:3b:00.0", 10).value().logged,
+            XidSet{}.set(79).set(13));
+  EXPECT_EQ(logged_xids(folder / "kmsg", "0000:86:00.0", 10).value().logged, XidSet{});
   EXPECT_EQ(logged_xids(folder / "absent", "0000:3b:00.0", 10), std::nullopt);
   write(folder / "empty", "");
   EXPECT_EQ(logged_xids(folder / "empty", "0000:3b:00.0", 10), std::nullopt);
+}
+
+TEST_F(Surroundings, AnXidIsFatalOnlyIfTheDriverSaysSo) {
+  const auto xids_of = [&](const std::string& messages) {
+    write(folder / "kmsg", "4,1,20000000,-;" + text::replaced(messages, "\n", "\n4,2,20000000,-;"));
+    return logged_xids(folder / "kmsg", "0000:3b:00.0", 10).value();
+  };
+  const std::string xid = "NVRM: Xid (PCI:0000:3b:00): ";
+  EXPECT_EQ(xids_of(xid + "149, NETIR_LINK_EVT Fatal   XC0 i0 Link 08").fatal, XidSet{}.set(149));
+  EXPECT_EQ(xids_of(xid + "149, NETIR_BER_EVENT Nonfatal XC0 i0 Link 01").fatal, XidSet{});
+  EXPECT_EQ(xids_of(xid + "31, pid=7, name=Fatal, MMU Fault").fatal, XidSet{});
+  const std::string change = xid + "154, GPU recovery action changed from ";
+  const std::string asked = change + "0x0 (None) to 0x2 (Node Reboot Required)";
+  EXPECT_EQ(xids_of(asked).fatal, XidSet{}.set(154));
+  EXPECT_EQ(xids_of(asked + "\n" + change + "0x2 (Node Reboot Required) to 0x0 (None)").logged,
+            XidSet{});
+  const std::string sxid = "nvidia-nvswitch3: SXid (PCI:0000:05:00.0): ";
+  EXPECT_EQ(xids_of(sxid + "20034, Fatal, Link 30 LTSSM Fault Up").fatal_switch_error, 20034);
+  EXPECT_EQ(xids_of(sxid + "12028, Non-fatal, Link 32 egress").fatal_switch_error, std::nullopt);
+}
+
+TEST(NcclRoutes, ANetworksNameMayHaveSpacesAndSharpNeedsChannels) {
+  device::Routes routes;
+  routes.read(
+      "a:1:2 [0] NCCL INFO Channel 00/0 : 0[0] -> 8[0] [send] via NET/AWS Libfabric/0/GDRDMA\n");
+  EXPECT_THAT(routes.transports, ElementsAre("NET/AWS Libfabric"));
+  EXPECT_EQ(routes.gpu_direct_rdma, true);
+  for (const int channels : {0, 10, 16}) {
+    routes.read("a:1:2 [0] NCCL INFO 24 coll channels, 0 collnet channels, " +
+                std::to_string(channels) + " nvls channels, 32 p2p channels\n");
+    EXPECT_EQ(routes.nvlink_sharp, channels > 0);
+  }
 }
 
 TEST_F(Surroundings, AGpuIsLostIfItIsSilentOrHasNoDriverButNotIfItIsAnothers) {
@@ -64,7 +100,7 @@ TEST_F(Surroundings, AGpuIsLostIfItIsSilentOrHasNoDriverButNotIfItIsAnothers) {
   add_device("0000:04:00.0", "0x030000", "");
   add_device("0000:05:00.0", "0x030200", "vfio-pci");
   const std::vector<Gpu> listed{{"H100", "GPU-1", "0000:01:00.0"}, {.error = "GPU 2 is lost"}};
-  const Survey survey = survey_of(listed, nvidia_gpus_on_bus(folder / "devices"));
+  const Survey survey = survey_of(listed, nvidia_gpus_on_bus(folder));
   EXPECT_EQ(survey.installed, 4);
   EXPECT_EQ(survey.gpus.size(), 1);
   EXPECT_THAT(survey.lost, ElementsAre("the GPU at 0000:03:00.0 has fallen off the bus",
@@ -83,7 +119,7 @@ TEST_F(Surroundings, AcsAndTheIommuAreFoundOnTheWayToAGpu) {
     config[0x146] = on ? 0x1d : 0x01;
     write(folder / "root" / "switch" / "config", config);
     write(gpu / "iommu_group" / "type", on ? "DMA-FQ\n" : "identity\n");
-    const PciPath path = pci_path_of(folder / "devices", "0000:01:00.0");
+    const PciPath path = pci_path_of(folder, "0000:01:00.0");
     EXPECT_EQ(path.acs, on);
     EXPECT_EQ(path.iommu, on);
   }

@@ -8,6 +8,8 @@
 #include <set>
 #include <vector>
 
+#include "rules/network.hpp"
+
 namespace scalebench::measure {
 namespace {
 
@@ -32,7 +34,7 @@ Search search(int nodes, const std::set<int>& slow) {
 
 // Every healthy node is cleared, and every slow one has met two healthy ones.
 void expect_found(int nodes, const std::set<int>& slow, const Search& done) {
-  const std::set<int> cleared = results::cleared_nodes(done.pairs);
+  const std::set<int> cleared = rules::cleared_nodes(done.pairs);
   std::map<int, int> healthy_partners;
   for (const results::NodePair& pair : done.pairs) {
     healthy_partners[pair.first] += slow.contains(pair.second) ? 0 : 1;

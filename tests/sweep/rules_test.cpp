@@ -5,6 +5,7 @@
 #include <cmath>
 #include <random>
 
+#include "job/hardware_warnings.hpp"
 #include "job/job.hpp"
 #include "job/launch_checks.hpp"
 #include "job/telemetry.hpp"
@@ -150,7 +151,8 @@ TEST(LaunchChecks, EachFaultOfANodeNamesItsFix) {
                            .nodes = 2,
                            .ranks_on_node = 4,
                            .cpus = 8,
-                           .limits = {.shared_memory_bytes = 1e10, .infiniband = true},
+                           .limits = {.shared_memory_bytes = 1e10},
+                           .rdma = true,
                            .condition = {.processes = 1, .uncorrected_ecc_errors = 0}};
   EXPECT_THAT(surroundings_warnings(sound), IsEmpty());
   const std::vector<std::pair<void (*)(Surroundings&), std::string>> faults{
@@ -158,8 +160,7 @@ TEST(LaunchChecks, EachFaultOfANodeNamesItsFix) {
       {[](Surroundings& here) { here.cpus = 2; }, "--bind-to none"},
       {[](Surroundings& here) { here.limits.shared_memory_bytes = 64 << 20; }, "--shm-size"},
       {[](Surroundings& here) { here.limits.locked_memory_bytes = 64 << 10; }, "ulimit -l"},
-      {[](Surroundings& here) { here.condition.processes = 2; }, "1 other process;"},
-      {[](Surroundings& here) { here.condition.uncorrected_ecc_errors = 3; }, "--gpu-reset"}};
+      {[](Surroundings& here) { here.condition.processes = 2; }, "1 other process;"}};
   for (const auto& [spoil, fix] : faults) {
     Surroundings here = sound;
     spoil(here);
@@ -167,10 +168,12 @@ TEST(LaunchChecks, EachFaultOfANodeNamesItsFix) {
   }
 }
 
-TEST(LaunchChecks, SocketsBesideInfinibandAreASlowLink) {
-  EXPECT_TRUE(transport_warning({"NET/Socket"}, {.infiniband = true}).value().hardware);
-  EXPECT_FALSE(transport_warning({"NET/IB", "P2P"}, {.infiniband = true}));
-  EXPECT_FALSE(transport_warning({"NET/Socket"}, {}));
+TEST(LaunchChecks, SocketsWithinANodeOrBesideInfinibandAreASlowLink) {
+  using enum device::NetworkPort::Kind;
+  EXPECT_TRUE(transport_warning("NET/Socket", 2, {{infiniband, 25}}).value().hardware);
+  EXPECT_THAT(transport_warning("NET/Socket", 1, {}).value().text, HasSubstr("of one node"));
+  EXPECT_FALSE(transport_warning("NET/IB,P2P", 2, {{infiniband, 25}}));
+  EXPECT_FALSE(transport_warning("NET/Socket", 2, {{other_rdma, 3}, {ethernet, 3}}));
 }
 
 TEST(LaunchChecks, UnlikeGpusAreSaidUpFront) {
@@ -215,7 +218,7 @@ TEST(Telemetry, WhatACardDoesNotReportIsAbsent) {
     EXPECT_TRUE(std::isnan(figure));
   }
   EXPECT_EQ(record.pcie_width, std::nullopt);
-  EXPECT_THAT(telemetry_warnings(record, {{}}), IsEmpty());
+  EXPECT_THAT(load_warnings({}, load_of({{}}), {}), IsEmpty());
 }
 
 TEST(Telemetry, EnergyComesFromTheCounterOnlyOverALongSpan) {
@@ -235,6 +238,7 @@ TEST(Telemetry, MeetingTheUsualPowerLimitIsNoFault) {
     std::vector<TimedReading> readings{{0,
                                         {.sm_clock_mhz = 1600,
                                          .max_sm_clock_mhz = 1900,
+                                         .power_w = 248,
                                          .power_limit_w = 250,
                                          .default_power_limit_w = 250,
                                          .temperature_c = 88,
@@ -244,17 +248,20 @@ TEST(Telemetry, MeetingTheUsualPowerLimitIsNoFault) {
                                          .pcie_width = 16,
                                          .max_pcie_width = 16}}};
     spoil(readings[0].reading);
-    results::GpuRecord record;
-    summarize(readings, 1, record);
-    return texts(telemetry_warnings(record, readings));
+    return texts(load_warnings({}, load_of(readings), {.slot_width = 16}));
   };
   EXPECT_THAT(warnings([](Reading&) {}), IsEmpty());
+  EXPECT_THAT(warnings([](Reading& now) { now.sm_clock_mhz = 900; }), IsEmpty());
   const std::vector<std::pair<void (*)(Reading&), std::string>> faults{
-      {[](Reading& now) { now.throttle_reasons->insert("thermal"); }, "heat (88 C)"},
+      {[](Reading& now) { now.throttle_reasons->insert("thermal"); }, "Heat (88 C)"},
       {[](Reading& now) { now.throttle_reasons->insert("hardware"); }, "power supply"},
-      {[](Reading& now) { now.power_limit_w = 150; }, "limit of 150 W"},
-      {[](Reading& now) { now.sm_clock_mhz = 900; }, "900 of 1900 MHz"},
-      {[](Reading& now) { now.pcie_width = 4; }, "4 of its 16"},
+      {[](Reading& now) { now.power_limit_w = 150; }, "limit is 150 W"},
+      {[](Reading& now) {
+         now.sm_clock_mhz = 900;
+         now.power_w = 120;
+       },
+       "900 of 1900 MHz"},
+      {[](Reading& now) { now.pcie_width = 4; }, "4 of the 16"},
       {[](Reading& now) { now.pcie_generation = 1; }, "generation 1"}};
   for (const auto& [spoil, words] : faults) {
     EXPECT_THAT(warnings(spoil), ElementsAre(HasSubstr(words)));

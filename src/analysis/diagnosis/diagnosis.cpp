@@ -9,8 +9,8 @@ namespace scalebench::analysis {
 
 std::vector<Finding> diagnose(const results::Results& results) {
   Findings findings;
-  for (const auto rule : {below_siblings, below_rating, slow_nodes, what_bounds_the_step,
-                          why_fp16_gained, what_scaling_lost, held_back_clocks, double_precision}) {
+  for (const auto rule : {slow_rates, slow_nodes, what_bounds_the_step, why_fp16_gained,
+                          what_scaling_lost, held_back_clocks, double_precision}) {
     std::ranges::move(rule(results), std::back_inserter(findings));
   }
   std::ranges::stable_partition(findings, &Finding::alarm);
@@ -19,7 +19,7 @@ std::vector<Finding> diagnose(const results::Results& results) {
 
 std::vector<Finding> alarms_of(const results::Results& results) {
   Findings alarms;
-  for (const auto rule : {below_siblings, below_rating, slow_nodes, held_back_clocks}) {
+  for (const auto rule : {slow_rates, slow_nodes, held_back_clocks}) {
     std::ranges::copy_if(rule(results), std::back_inserter(alarms), &Finding::alarm);
   }
   return alarms;

@@ -1,80 +1,101 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <set>
 #include <string_view>
-#include <tuple>
 #include <utility>
 
 #include "analysis/diagnosis/rules.hpp"
-#include "analysis/gpu_catalogue.hpp"
+#include "cards/gpu_catalogue.hpp"
 #include "results/naming.hpp"
-#include "results/node_pairs.hpp"
 #include "results/roofline.hpp"
 #include "results/statistics.hpp"
+#include "rules/network.hpp"
+#include "rules/rates.hpp"
 #include "text/text.hpp"
 
+// These pick from a file the cases that `check` would measure, and give them to the same rules.
 namespace scalebench::analysis {
 namespace {
 
 using results::ProbeCase;
+using rules::Rate;
 using Cases = std::vector<const ProbeCase*>;
-
-// Healthy cards of one model differ by a tenth; a link with half its lanes gives half. Links
-// between GPUs also differ twofold by design.
-constexpr double kSlowGpu = 0.8;
-constexpr double kSlowLink = 0.7;
-constexpr double kSlowPeerLink = 0.4;
-
-// Healthy cards copy at 70 to 90% of their rated bandwidth.
-constexpr double kBelowRating = 0.6;
 
 bool names_a_rank(const results::Results& results, const std::optional<int>& rank) {
   return rank && *rank >= 0 && std::cmp_less(*rank, results.system.ranks.size());
 }
 
-// The `ok` cases of a measured probe's variant that belong to a rank, at their largest size.
-Cases largest_cases(const results::Results& results, std::string_view name,
-                    std::string_view variant) {
+// A collective over the first ranks belongs to rank 0's node.
+int rank_of(const ProbeCase& one) { return one.rank.value_or(0); }
+
+// The `ok` cases of a measured probe's variant, at their largest size or the GEMM's judged one.
+Cases judged_cases(const results::Results& results, std::string_view name,
+                   std::string_view variant) {
   Cases cases;
-  double largest = 0;
+  double size = 0;
   for (const results::Probe& probe : results.probes) {
     if (probe.name != name || probe.source != results::Source::measured) continue;
     for (const ProbeCase& one : probe.cases) {
-      if (one.variant != variant || one.status != results::Status::ok) continue;
-      if (!(one.rate.value > 0) || !names_a_rank(results, one.rank)) continue;
+      if (one.variant != variant || !rules::has_rate(one)) continue;
+      if (variant == "all" ? one.nodes != 1 : !one.rank) continue;
+      if (!names_a_rank(results, rank_of(one))) continue;
       cases.push_back(&one);
-      largest = std::fmax(largest, one.size);
+      size = std::fmax(size, one.size);
     }
   }
-  std::erase_if(cases, [&](const ProbeCase* one) { return one->size < largest; });
+  if (name == "gemm" && std::ranges::count(cases, rules::kJudgedGemmOrder, &ProbeCase::size) > 0) {
+    size = rules::kJudgedGemmOrder;
+  }
+  std::erase_if(cases, [&](const ProbeCase* one) { return one->size < size || one->size > size; });
   return cases;
 }
 
-// The upper median, so that of two the faster sets the standard.
-double typical_rate(Cases cases) {
-  const auto middle = cases.begin() + std::ssize(cases) / 2;
-  std::ranges::nth_element(cases, middle, {}, [](const ProbeCase* one) { return one->rate.value; });
-  return (*middle)->rate.value;
+Cases typical_copies(const Cases& copies) {
+  std::map<int, Cases> by_rank;
+  for (const ProbeCase* one : copies) by_rank[*one->rank].push_back(one);
+  Cases typical;
+  for (const auto& [rank, own] : by_rank) typical.push_back(&rules::typical_copy(own));
+  return typical;
 }
 
-// By GPU model and, for transfers, by whether there is peer access. CPU ranks share their cores
-// with one another, and are left out.
-std::map<std::pair<std::string, std::string>, Cases> siblings(const results::Results& results,
-                                                              const Cases& cases) {
-  std::map<std::pair<std::string, std::string>, Cases> groups;
-  for (const ProbeCase* one : cases) {
-    const results::RankRecord& rank = results.system.ranks[*one->rank];
-    if (rank.compute_capability > 0) groups[{rank.gpu, one->peer ? one->note : ""}].push_back(one);
-  }
-  return groups;
+struct Judged {
+  Rate rate;
+  const char *probe, *variant;
+};
+
+constexpr auto kJudged = std::to_array<Judged>({
+    {Rate::arithmetic, "fma", "fp32"},
+    {Rate::gemm, "gemm", "fp16"},
+    {Rate::gemm, "gemm", "fp32"},
+    {Rate::bandwidth, "memory", "copy"},
+    {Rate::host_copy, "transfer", "host-to-gpu"},
+    {Rate::host_copy, "transfer", "gpu-to-host"},
+    {Rate::peer_copy, "transfer", "gpu-to-gpu"},
+    {Rate::allreduce, "allreduce", "node"},
+    {Rate::allreduce, "allreduce", "all"},
+});
+
+const char* rule_name(Rate rate, bool below_siblings) {
+  if (rate == Rate::allreduce) return "slow-node";
+  if (rate > Rate::training) return "slow-link";
+  return below_siblings ? "slow-gpu" : "below-rating";
 }
 
-std::string gpu_of_rank(const results::Results& results, int rank) {
-  const results::RankRecord& record = results.system.ranks[rank];
-  return fmt::format("rank {}'s GPU ({} on {})", rank, record.uuid, record.host);
+std::string slow_rate_text(const results::Results& results, const Judged& judged,
+                           const ProbeCase& one, const rules::Verdict& verdict) {
+  const results::RankRecord& rank = results.system.ranks[rank_of(one)];
+  const std::string lead =
+      judged.rate == Rate::allreduce
+          ? fmt::format("{} sums among its own GPUs at {:.2f} GB/s.", rank.host, one.rate.value)
+          : fmt::format("In the {} {} probe, rank {}'s GPU ({} on {}) reaches {:.1f} {}{}.",
+                        judged.variant, judged.probe, *one.rank, rank.uuid, rank.host,
+                        one.rate.value, one.unit,
+                        one.peer ? fmt::format(" to rank {}", *one.peer) : "");
+  return fmt::format("{} {} {}", lead, verdict.message, verdict.advice);
 }
 
 std::string power_limit_advice(const results::GpuRecord& gpu) {
@@ -87,136 +108,97 @@ std::string power_limit_advice(const results::GpuRecord& gpu) {
   return "It was at its power limit, which is normal for a busy card.";
 }
 
-}  // namespace
-
-Findings below_siblings(const results::Results& results) {
-  struct Comparison {
-    const char *rule, *probe, *variant;
-    double threshold;
-    const char* fix;
-  };
-  const char* gpu_fix = "Check its clocks, power limit and cooling with nvidia-smi -q.";
-  const char* slot_fix = "Check its slot's PCIe width and generation with nvidia-smi -q.";
-  Findings findings;
-  std::set<std::pair<std::string_view, int>> named;
-  for (const Comparison& by : {
-           Comparison{"slow-gpu", "fma", "fp32", kSlowGpu, gpu_fix},
-           Comparison{"slow-gpu", "gemm", "fp32", kSlowGpu, gpu_fix},
-           Comparison{"slow-gpu", "memory", "copy", kSlowGpu, gpu_fix},
-           Comparison{"slow-link", "transfer", "host-to-gpu", kSlowLink, slot_fix},
-           Comparison{"slow-link", "transfer", "gpu-to-gpu", kSlowPeerLink,
-                      "Check the path with nvidia-smi topo -m."},
-       }) {
-    for (const auto& group : siblings(results, largest_cases(results, by.probe, by.variant))) {
-      const double typical = typical_rate(group.second);
-      for (const ProbeCase* one : group.second) {
-        if (!(one->rate.high < by.threshold * typical)) continue;
-        if (!named.emplace(by.rule, *one->rank).second) continue;
-        findings.push_back(
-            {by.rule,
-             fmt::format("In the {} {} probe, {} reaches {:.1f} {}{}, where other GPUs of that "
-                         "model reach {:.1f}. {}",
-                         by.variant, by.probe, gpu_of_rank(results, *one->rank), one->rate.value,
-                         one->unit, one->peer ? fmt::format(" to rank {}", *one->peer) : "",
-                         typical, by.fix),
-             true, one->rank});
-      }
-    }
-  }
-  return findings;
+// The run has judged each reason's share of the readings. The record has only their sum, which is
+// enough if the power limit is not among them.
+bool is_throttled_by_a_fault(const results::Point& point, const results::GpuRecord& gpu) {
+  return !text::contains(gpu.throttle_reasons, "power_cap") ||
+         std::ranges::any_of(point.warnings, [&](const results::Warning& warning) {
+           return warning.kind == "throttling" && warning.uuid == gpu.uuid && warning.hardware;
+         });
 }
 
-Findings below_rating(const results::Results& results) {
+std::string throttling_cause(const results::GpuRecord& gpu, bool fault) {
+  if (!fault) return power_limit_advice(gpu);
+  if (gpu.throttle_reasons == "power_cap") {
+    return fmt::format("A power cap held it to {:.0f} W: check its power limit and the server's.",
+                       gpu.power_w);
+  }
+  return "Heat or a hardware brake slowed it: check its cooling and its power supply.";
+}
+
+}  // namespace
+
+Findings slow_rates(const results::Results& results) {
+  std::map<int, const ProbeCase*> gemms;  // by rank
+  for (const char* variant : {"fp32", "fp16"}) {
+    for (const ProbeCase* one : judged_cases(results, "gemm", variant)) gemms[*one->rank] = one;
+  }
   Findings findings;
-  for (const auto& [probe, variant, figure] :
-       {std::tuple{"fma", "fp32", &GpuSpec::fp32_tflops},
-        std::tuple{"memory", "copy", &GpuSpec::bandwidth_gb_per_sec}}) {
-    for (const auto& [key, cases] : siblings(results, largest_cases(results, probe, variant))) {
-      const GpuSpec* gpu = find_gpu(key.first);
-      const double rate = typical_rate(cases);
-      if (gpu == nullptr || !(rate < kBelowRating * gpu->*figure)) continue;
-      findings.push_back(
-          {"below-rating",
-           fmt::format("In the {} {} probe, the {} reaches {:.1f} {}, {:.0f}% of its rated {:.1f}. "
-                       "Look for locked clocks, a low power limit or another process, with "
-                       "nvidia-smi -q.",
-                       variant, probe, key.first, rate, cases.front()->unit,
-                       100 * rate / gpu->*figure, gpu->*figure),
-           true});
+  std::set<std::pair<bool, int>> named;  // whether for a link, and the rank
+  for (const Judged& judged : kJudged) {
+    Cases cases = judged_cases(results, judged.probe, judged.variant);
+    if (judged.rate == Rate::peer_copy) cases = typical_copies(cases);
+    std::vector<rules::Measured> all;
+    rules::Siblings siblings;
+    for (const ProbeCase* one : cases) {
+      const results::RankRecord& rank = results.system.ranks[rank_of(*one)];
+      // CPU ranks share their cores with one another.
+      if (!(rank.compute_capability > 0)) continue;
+      siblings.add(all.emplace_back(
+          rules::Measured{judged.rate, *one, rank.gpu, rank.memory_bytes, gemms[rank_of(*one)]}));
+    }
+    for (const rules::Measured& measured : all) {
+      const rules::Verdict verdict = rules::judge_rate(measured, siblings);
+      const int rank = rank_of(measured.one);
+      if (verdict.status != rules::Status::fail) continue;
+      if (!named.emplace(judged.rate > Rate::training, rank).second) continue;
+      findings.push_back({rule_name(judged.rate, rules::is_below_siblings(measured, siblings)),
+                          slow_rate_text(results, judged, measured.one, verdict), true, rank});
     }
   }
   return findings;
 }
 
 Findings slow_nodes(const results::Results& results) {
-  Findings findings;
-  const auto name = [&](int rank, const std::string& evidence) {
-    findings.push_back({"slow-node", results.system.ranks[rank].host + evidence, true, rank});
-  };
-
-  const Cases alone = largest_cases(results, "allreduce", "node");
-  for (const auto& group : siblings(results, alone)) {
-    const double typical = typical_rate(group.second);
-    for (const ProbeCase* one : group.second) {
-      if (!(one->rate.high < kSlowLink * typical) || one->gpus != group.second.front()->gpus)
-        continue;
-      name(*one->rank,
-           fmt::format(" sums among its own GPUs at {:.2f} GB/s, where other nodes reach "
-                       "{:.2f}. Check its NVLink or PCIe with nvidia-smi topo -m.",
-                       one->rate.value, typical));
-    }
-  }
-
   std::vector<results::NodePair> pairs;
-  for (const ProbeCase* one : largest_cases(results, "allreduce", "pair")) {
-    if (names_a_rank(results, one->peer)) pairs.push_back({*one->rank, *one->peer, one->rate});
+  for (const ProbeCase* one : judged_cases(results, "allreduce", "pair")) {
+    // A small sum is bound by latency, and not by the ports.
+    constexpr double kLargeBytes = 64 << 20;
+    if (!names_a_rank(results, one->peer)) continue;
+    pairs.push_back({*one->rank, *one->peer, one->rate,
+                     one->size < kLargeBytes ? results::kNoFigure : one->link_gb_per_sec});
   }
-  const double limit = results::slow_pair_limit(pairs);
-  const std::set<int> cleared = results::cleared_nodes(pairs);
-  std::vector<double> healthy;
-  std::map<int, std::vector<double>> suspects;  // their rates with each partner
-  std::set<int> blamed;
-  for (const results::NodePair& pair : pairs) {
-    if (pair.rate.value >= limit) healthy.push_back(pair.rate.value);
-    for (const auto& [rank, partner] :
-         {std::pair(pair.first, pair.second), {pair.second, pair.first}}) {
-      if (cleared.contains(rank)) continue;
-      suspects[rank].push_back(pair.rate.value);
-      if (cleared.contains(partner) && pair.rate.high < limit) blamed.insert(rank);
-    }
+  std::vector<double> own_rates;
+  for (const ProbeCase* one : judged_cases(results, "allreduce", "node")) {
+    own_rates.push_back(one->rate.value);
   }
-  for (const auto& [rank, rates] : suspects) {
-    if (rates.size() < 2 || !blamed.contains(rank)) continue;
-    name(rank,
-         fmt::format(" is slow with {} of its partners: {:.2f} GB/s at best, where other pairs "
-                     "of nodes reach {:.2f}. Check its network adapter, cable and port.",
-                     rates.size() == 2 ? "both" : fmt::format("all {}", rates.size()),
-                     std::ranges::max(rates), results::median(healthy)));
+  Findings findings;
+  for (const auto& [rank, verdict] : rules::judge_pairs(pairs, results::median(own_rates))) {
+    if (verdict.status != rules::Status::fail) continue;
+    const std::string after_it = verdict.message.substr(verdict.message.find(' '));
+    findings.push_back({"slow-node",
+                        results.system.ranks[rank].host + after_it + " " + verdict.advice, true,
+                        rank});
   }
   return findings;
 }
 
 Findings held_back_clocks(const results::Results& results) {
   Findings findings;
-  double lowest = 0.95;
+  std::pair<bool, double> worst{true, 1};  // a fault comes first, and then the lowest clock
   for (const results::Curve& curve : results.curves) {
     for (const results::Point& point : curve.points) {
       for (const results::GpuRecord& gpu : point.telemetry) {
         const double share = gpu.sm_clock_mhz / gpu.max_sm_clock_mhz;
-        if (!(share < lowest && gpu.throttled_share >= 0.5)) continue;
-        lowest = share;
-        const bool by_heat = text::contains(gpu.throttle_reasons, "thermal") ||
-                             text::contains(gpu.throttle_reasons, "hardware");
-        findings = {
-            {"throttling",
-             fmt::format(
-                 "During {}, {} on {} ran at {:.0f} of its {:.0f} MHz. {}",
-                 point_name(curve, point), gpu.uuid, gpu.host, gpu.sm_clock_mhz,
-                 gpu.max_sm_clock_mhz,
-                 by_heat
-                     ? "Heat or a hardware brake slowed it: check its cooling and its power supply."
-                     : power_limit_advice(gpu)),
-             by_heat}};
+        if (!(share < 0.95 && gpu.throttled_share >= 0.5)) continue;
+        const bool fault = is_throttled_by_a_fault(point, gpu);
+        if (std::pair(!fault, share) >= worst) continue;
+        worst = {!fault, share};
+        findings = {{"throttling",
+                     fmt::format("During {}, {} on {} ran at {:.0f} of its {:.0f} MHz. {}",
+                                 point_name(curve, point), gpu.uuid, gpu.host, gpu.sm_clock_mhz,
+                                 gpu.max_sm_clock_mhz, throttling_cause(gpu, fault)),
+                     fault}};
       }
     }
   }
@@ -225,7 +207,7 @@ Findings held_back_clocks(const results::Results& results) {
 
 Findings double_precision(const results::Results& results) {
   // It answers a question about the card, so it stays out of a sweep's diagnosis.
-  if (!results.curves.empty() || largest_cases(results, "fma", "fp64").empty()) return {};
+  if (!results.curves.empty() || judged_cases(results, "fma", "fp64").empty()) return {};
   const results::ProbeRates probed(results.probes);
   const double fp64 = probed.best("fma", "fp64");
   const double fp32 = probed.best("fma", "fp32");

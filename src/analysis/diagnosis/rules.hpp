@@ -18,8 +18,7 @@ Findings why_fp16_gained(const results::Results& results);
 Findings what_scaling_lost(const results::Results& results);
 
 // About the hardware.
-Findings below_siblings(const results::Results& results);
-Findings below_rating(const results::Results& results);
+Findings slow_rates(const results::Results& results);
 Findings slow_nodes(const results::Results& results);
 Findings held_back_clocks(const results::Results& results);
 Findings double_precision(const results::Results& results);

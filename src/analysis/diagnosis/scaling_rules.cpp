@@ -10,6 +10,8 @@
 #include "analysis/diagnosis/rules.hpp"
 #include "analysis/predict/step_model.hpp"
 #include "results/naming.hpp"
+#include "rules/network.hpp"
+#include "text/text.hpp"
 
 namespace scalebench::analysis {
 namespace {
@@ -75,12 +77,18 @@ std::string precision_advice(const results::LostTime& lost, double whole_ms, boo
 std::string communication_fix(const results::Results& results, const Curve& curve,
                               const Point& point) {
   const results::LostTime& lost = point.lost;
+  const bool sockets = text::contains(point.link, "socket");
+  if (sockets && point.nodes == 1) {
+    const rules::Verdict cause = *rules::judge_transports("NET/Socket", true, false);
+    return cause.message + " " + cause.advice;
+  }
   const bool overlaps = curve.overlap != false;
   const double backward_ms =
       kBackwardShare * (lost.ideal_ms + lost.slower_gpus_ms) / curve.accumulate;
   const double whole_ms = allreduce_ms(results, point, overlaps ? backward_ms : 0);
   const bool below_aim = point.efficiency < kAimedEfficiency;
   std::vector<std::string> advice;
+  if (sockets) advice.emplace_back("NCCL used TCP sockets between the nodes.");
   if (!overlaps && curve.bucket_auto != true) {
     advice.emplace_back("Without --no-overlap, the backward pass would hide some of it.");
   } else if (whole_ms > backward_ms && point.batch_size) {

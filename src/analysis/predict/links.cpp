@@ -144,18 +144,7 @@ std::optional<Link> recorded_link(const results::Results& results) {
   return slowest;
 }
 
-Link usual_link(const GpuSpec& gpu) {
-  // GeForce cards have had no peer access since the RTX 20 series.
-  constexpr auto kWithoutPeerAccess =
-      std::to_array<std::pair<std::string_view, std::string_view>>({{"RTX 20", "pcie3-host"},
-                                                                    {"RTX 30", "pcie4-host"},
-                                                                    {"RTX 40", "pcie4-host"},
-                                                                    {"RTX 50", "pcie5-host"}});
-  for (const auto& [series, link] : kWithoutPeerAccess) {
-    if (gpu.name.starts_with(series)) return *link_named(link);
-  }
-  return *link_named("pcie3");
-}
+Link usual_link(const GpuSpec& gpu) { return *link_named(gpu.link.empty() ? "pcie3" : gpu.link); }
 
 double allreduce_ms(double bytes, Placement placement, const Link& link, const Link& network) {
   double gb_per_sec = placement.nodes > 1 ? network.gb_per_sec : link.gb_per_sec;

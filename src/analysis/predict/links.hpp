@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "analysis/gpu_catalogue.hpp"
+#include "cards/gpu_catalogue.hpp"
 #include "results/records.hpp"
 
 namespace scalebench::analysis {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "analysis/gpu_catalogue.hpp"
+#include "cards/gpu_catalogue.hpp"
 #include "results/records.hpp"
 
 // The model of one step on a card that is not at hand, as docs/predict.md gives it.

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "analysis/gpu_catalogue.hpp"
 #include "analysis/predict/links.hpp"
+#include "cards/gpu_catalogue.hpp"
 #include "plan/ir/tensor.hpp"
 #include "results/records.hpp"
 

@@ -8,13 +8,12 @@
 #include <utility>
 
 #include "check/judge/rules.hpp"
+#include "rules/network.hpp"
 
 namespace scalebench::check {
 namespace {
 
-void add_sentence(std::string& message, std::string_view sentence) {
-  if (!sentence.empty()) message.append(message.empty() ? "" : " ").append(sentence);
-}
+using rules::add_sentence;
 
 Outcome judge_gpu_count(const NodeEvidence& node, const Expectations& expectations,
                         bool others_have_gpus) {
@@ -34,13 +33,36 @@ Outcome judge_gpu_count(const NodeEvidence& node, const Expectations& expectatio
   }
   if (outcome.status == Status::fail) return outcome;
   if (!survey.error.empty()) {
-    return {others_have_gpus ? Status::fail : Status::skip,
+    return {others_have_gpus || survey.broken ? Status::fail : Status::skip,
             fmt::format("No GPU can be checked: {}.", survey.error)};
   }
   if (node.gpus.empty()) return {Status::skip, "None of its GPUs is selected."};
   if (std::ssize(node.gpus) < survey.installed) {
     outcome.message =
         fmt::format("Only {} of them are visible and selected, and are checked.", node.gpus.size());
+  }
+  return outcome;
+}
+
+Outcome judge_case(Check check, const results::ProbeCase& measured, const GpuEvidence& gpu,
+                   const Expectations& expectations) {
+  Outcome outcome = expectations.judge(check, measured, gpu);
+  if (check == Check::allreduce) {
+    if (const auto sockets = rules::judge_transports(measured.transports, true, false)) {
+      return rules::failure(sockets->message, sockets->advice, outcome.measured, outcome.expected,
+                            outcome.source);
+    }
+  }
+  // A cause that the sensors saw has the better remedy.
+  if (outcome.status == Status::fail && definition_of(check).rate <= rules::Rate::training) {
+    const Outcome clock = rules::judge_throttling(gpu.load);
+    if (clock.status != Status::skip) add_sentence(outcome.message, clock.message);
+    if (clock.status == Status::fail) outcome.advice = clock.advice;
+  }
+  if (check == Check::training_rate) {
+    outcome.unit = measured.unit;
+    add_sentence(outcome.message,
+                 fmt::format("The step is {}, at batch size {}.", measured.variant, measured.size));
   }
   return outcome;
 }
@@ -53,16 +75,10 @@ std::optional<Outcome> judge_measured(Check check, const Measurements& found,
   if (found.outcomes.contains(check)) {
     outcome = found.outcomes.at(check);
   } else if (found.rates.contains(check)) {
-    const results::ProbeCase& measured = found.rates.at(check);
-    outcome = judge_rate(check, measured, gpu, expectations);
-    if (check == Check::training_rate) {
-      outcome->unit = measured.unit;
-      add_sentence(outcome->message, fmt::format("The step is {}, at batch size {}.",
-                                                 measured.variant, measured.size));
-    }
+    outcome = judge_case(check, found.rates.at(check), gpu, expectations);
   }
   const bool of_node = definition_of(check).scope == Scope::node;
-  if (outcome && outcome->status != Status::pass && (of_node || check == Check::peer_copy)) {
+  if (outcome && outcome->status == Status::fail && (of_node || check == Check::peer_copy)) {
     add_sentence(outcome->message, link_causes(node, of_node ? node.paths : gpu.paths));
   }
   return outcome;
@@ -78,51 +94,6 @@ Outcome not_run(Check check, const GpuEvidence& gpu, const NodeEvidence& node) {
 
 }  // namespace
 
-Outcome judge_rate(Check check, const results::ProbeCase& measured, const GpuEvidence& gpu,
-                   const Expectations& expectations) {
-  if (measured.status != results::Status::ok) {
-    // A rate above its ceiling is the fault of the measurement.
-    const bool wrong = measured.status == results::Status::invalid && std::isnan(measured.ceiling);
-    return {wrong ? Status::fail : Status::skip,
-            fmt::format("There is no rate: {}.", measured.reason)};
-  }
-  const double rate = measured.rate.value;
-  const double floor = definition_of(check).floor;
-  const Load& load = gpu.load;
-  const bool lowered = load.power_limit_w < load.default_power_limit_w;
-  std::vector<Expected> all = expectations.of(check, measured, gpu);
-  const bool excused = std::erase_if(all, [&](const Expected& one) {
-                         return one.needs_full_clock && load.capped_share > 0 && !lowered &&
-                                rate < floor * one.value;
-                       }) > 0;
-  if (all.empty()) {
-    return {Status::skip,
-            excused
-                ? "The card was at its power limit, so its rating cannot judge it. Give --baseline."
-                : "Nothing says what to expect. Give --baseline, or check like GPUs together.",
-            rate};
-  }
-  const Expected& expected = *std::ranges::max_element(all, {}, &Expected::value);
-  Outcome outcome{Status::pass,
-                  fmt::format("{:.0f}% of the expected rate, which is from {}.",
-                              100 * rate / expected.value, expected.source),
-                  rate, expected.value, expected.source};
-  if (rate >= floor * expected.value) return outcome;
-  if (!(measured.rate.high < floor * expected.value)) {
-    outcome.status = Status::skip;
-    add_sentence(outcome.message, "The samples are too unsteady to fail it.");
-    return outcome;
-  }
-  outcome.status = Status::fail;
-  add_sentence(outcome.message, fmt::format("Under {:.0f}% fails.", 100 * floor));
-  if (lowered && load.capped_share > 0) {
-    add_sentence(outcome.message,
-                 fmt::format("Its power limit is {:.0f} W, below its default of {:.0f} W.",
-                             load.power_limit_w, load.default_power_limit_w));
-  }
-  return outcome;
-}
-
 std::vector<Row> judge(const std::vector<NodeEvidence>& nodes, Level level,
                        const results::Results& baseline) {
   const Expectations expectations(nodes, baseline);
@@ -132,8 +103,10 @@ std::vector<Row> judge(const std::vector<NodeEvidence>& nodes, Level level,
   for (std::size_t place = 0; place < nodes.size(); ++place) {
     const NodeEvidence& node = nodes[place];
     const auto add = [&](const Gpu& gpu, Check check, Outcome outcome) {
-      if (outcome.status == Status::fail)
-        add_sentence(outcome.message, definition_of(check).advice);
+      if (outcome.status == Status::fail) {
+        if (outcome.advice.empty()) outcome.advice = definition_of(check).advice;
+        add_sentence(outcome.message, outcome.advice);
+      }
       rows.push_back({node.host, gpu.name, gpu.uuid, gpu.pci_address, check, std::move(outcome)});
     };
     const auto add_all = [&](Scope scope, const Measurements& found, const GpuEvidence& gpu) {
@@ -143,7 +116,7 @@ std::vector<Row> judge(const std::vector<NodeEvidence>& nodes, Level level,
             check == Check::network)
           continue;
         auto outcome = judge_measured(check, found, gpu, node, expectations);
-        const auto sensed = judge_sensors(check, gpu, node);
+        const auto sensed = judge_sensors(check, gpu);
         if (sensed) outcome = sensed;
         // A CPU's rate wanders with the other work on its cores.
         if (node.survey.rehearsal && (sensed || check == Check::fading)) {

@@ -1,72 +1,48 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
-#include <set>
 #include <string>
 #include <utility>
 
 #include "check/judge/rules.hpp"
 #include "results/naming.hpp"
 #include "results/statistics.hpp"
+#include "rules/network.hpp"
+#include "text/text.hpp"
 
 namespace scalebench::check {
 namespace {
 
-// The pairs of nodes that have the same GPUs, and what they show.
-struct Pairs {
-  std::vector<results::NodePair> all;
-  std::set<int> cleared{};
-  double limit = 0;
-  double typical = 0;  // of the pairs that are not slow
-
-  void conclude() {
-    limit = results::slow_pair_limit(all);
-    std::vector<double> healthy;
-    for (const results::NodePair& pair : all) {
-      if (pair.rate.value <= 0 || pair.rate.value < limit) continue;
-      healthy.push_back(pair.rate.value);
-      cleared.insert({pair.first, pair.second});
+// For the nodes that met others, by their places. Only nodes with the same GPUs meet.
+std::map<int, Outcome> against_other_pairs(const std::vector<NodeEvidence>& nodes) {
+  struct Kind {
+    std::vector<results::NodePair> pairs;
+    std::vector<double> own_rates;
+  };
+  std::map<std::pair<std::string, std::size_t>, Kind> kinds;
+  for (int place = 0; place < std::ssize(nodes); ++place) {
+    const NodeEvidence& node = nodes[place];
+    if (node.meetings.empty()) continue;
+    Kind& kind = kinds[{node.gpus.front().gpu.name, node.gpus.size()}];
+    for (const Meeting& meeting : node.meetings) {
+      if (meeting.pair.first != place) continue;
+      kind.pairs.emplace_back(meeting.pair).link_gb_per_sec = meeting.measured.link_gb_per_sec;
     }
-    typical = results::median(healthy);
+    const auto own = node.rates.find(Check::allreduce);
+    if (own != node.rates.end() && rules::has_rate(own->second)) {
+      kind.own_rates.push_back(own->second.rate.value);
+    }
   }
-};
-
-std::pair<std::string, std::size_t> kind_of(const NodeEvidence& node) {
-  return {node.gpus.front().gpu.name, node.gpus.size()};
+  std::map<int, Outcome> outcomes;
+  for (const auto& [key, kind] : kinds) {
+    outcomes.merge(rules::judge_pairs(kind.pairs, results::median(kind.own_rates)));
+  }
+  return outcomes;
 }
 
-Outcome against_other_pairs(const NodeEvidence& node, int place, const Meeting& best,
-                            const Pairs& pairs) {
-  Outcome outcome{Status::pass, "", best.pair.rate.value, pairs.typical,
-                  "the other pairs of nodes"};
-  if (pairs.all.size() == 1) {
-    return {Status::skip, "One pair has none to be compared with. Give a third node or --baseline.",
-            outcome.measured};
-  }
-  if (pairs.cleared.contains(place)) {
-    outcome.message = "Its best pair is as fast as the others.";
-    return outcome;
-  }
-  const bool blamed = std::ranges::any_of(node.meetings, [&](const Meeting& meeting) {
-    const results::NodePair& pair = meeting.pair;
-    return pairs.cleared.contains(pair.first == place ? pair.second : pair.first) &&
-           pair.rate.high < pairs.limit;
-  });
-  if (blamed && node.meetings.size() > 1) {
-    outcome.status = Status::fail;
-    outcome.message =
-        fmt::format("It is slow with each of its {} partners, at {:.0f}% of other pairs at best.",
-                    node.meetings.size(), 100 * outcome.measured / pairs.typical);
-  } else {
-    outcome.status = Status::skip;
-    outcome.message = "Its pairs were slow, but too few or too unsteady to blame it.";
-  }
-  return outcome;
-}
-
-Outcome judge_node(const NodeEvidence& node, int place, const Pairs& pairs,
-                   const Expectations& expectations) {
+Outcome judge_node(const NodeEvidence& node, Outcome outcome, const Expectations& expectations) {
   const Meeting& best =
       *std::ranges::max_element(node.meetings, {}, [](auto& one) { return one.pair.rate.value; });
   if (best.pair.rate.value <= 0) {
@@ -78,15 +54,23 @@ Outcome judge_node(const NodeEvidence& node, int place, const Pairs& pairs,
             fmt::format("It finished no allreduce with its {}: {}.",
                         results::counted(node.meetings.size(), "partner"), best.measured.reason)};
   }
-  Outcome outcome = against_other_pairs(node, place, best, pairs);
-  if (expectations.from_baseline(Check::network, best.measured, node.gpus.front().gpu.name) &&
-      pairs.cleared.contains(place)) {
-    outcome = judge_rate(Check::network, best.measured, node.gpus.front(), expectations);
+  // A node that is slow against faster pairs has been judged. Otherwise a baseline decides.
+  const bool among_the_fastest =
+      outcome.source != rules::kOtherPairs || outcome.status == Status::pass;
+  const GpuEvidence& first = node.gpus.front();
+  if (among_the_fastest && expectations.from_baseline(Check::network, best.measured, first.gpu)) {
+    outcome = expectations.judge(Check::network, best.measured, first);
   }
-  if (best.paths.sockets && node.survey.infiniband) outcome.status = Status::fail;
-  const std::string causes = link_causes(node, best.paths);
-  if (!causes.empty() && (outcome.status != Status::pass || best.paths.no_gpu_direct_rdma)) {
-    outcome.message += " " + causes;
+  const char* transports = best.paths.sockets ? "NET/Socket" : "";
+  if (const auto sockets = rules::judge_transports(transports, false, node.survey.infiniband)) {
+    outcome.status = Status::fail;
+    outcome.advice = sockets->advice;
+    rules::add_sentence(outcome.message, sockets->message);
+  }
+  if (outcome.status == Status::fail) {
+    rules::add_sentence(outcome.message, link_causes(node, best.paths));
+  } else if (best.paths.no_gpu_direct_rdma) {
+    rules::add_sentence(outcome.message, "GPUDirect RDMA is off.");
   }
   return outcome;
 }
@@ -96,40 +80,35 @@ Outcome judge_node(const NodeEvidence& node, int place, const Pairs& pairs,
 std::string link_causes(const NodeEvidence& node, Paths paths) {
   std::string causes;
   const auto add = [&](bool present, const std::string& text) {
-    if (present) causes += (causes.empty() ? "" : " ") + text;
+    if (present) rules::add_sentence(causes, text);
   };
-  add(paths.sockets && node.survey.infiniband,
-      "NCCL used TCP sockets in place of InfiniBand: check NCCL_IB_DISABLE, NCCL_IB_HCA and "
-      "libibverbs.");
   add(paths.no_gpu_direct_rdma,
       "GPUDirect RDMA is off: load nvidia-peermem, and check NCCL_NET_GDR_LEVEL.");
-  add(paths.no_peer_access || paths.host_memory,
-      "Some GPUs have no peer access, so their data goes through the host's memory.");
-  add(std::ranges::any_of(node.gpus, &GpuEvidence::acs),
+  const bool through_host = paths.no_peer_access || paths.host_memory;
+  add(through_host, "Some GPUs have no peer access, so their data goes through the host's memory.");
+  // They slow only direct transfers, which most GeForce cards never make.
+  const bool direct = !through_host || !text::contains(node.gpus.front().gpu.name, "GeForce");
+  add(direct && std::ranges::any_of(node.gpus, [](auto& gpu) { return gpu.board.acs; }),
       "PCIe ACS is on, and sends direct transfers through the CPU: turn it off in the BIOS.");
-  add(std::ranges::any_of(node.gpus, &GpuEvidence::iommu),
+  add(direct && std::ranges::any_of(node.gpus, [](auto& gpu) { return gpu.board.iommu; }),
       "The IOMMU translates the GPUs' addresses: turn it off, or boot with iommu=pt.");
+  std::vector<std::string> unlinked;
   for (const GpuEvidence& gpu : node.gpus) {
-    add(gpu.before && gpu.before->health.nvlinks_up.value_or(0) < expected_nvlinks(gpu, node),
-        fmt::format("An NVLink of {} is down.", gpu.gpu.uuid));
+    const auto links = judge_sensors(Check::nvlinks, gpu);
+    if (links && links->status == Status::fail) unlinked.push_back(gpu.gpu.uuid);
   }
+  add(!unlinked.empty(), fmt::format("An NVLink of {} is down.", fmt::join(unlinked, ", of ")));
   return causes;
 }
 
 std::vector<Outcome> judge_network(const std::vector<NodeEvidence>& nodes,
                                    const Expectations& expectations) {
-  std::map<std::pair<std::string, std::size_t>, Pairs> kinds;
-  for (int place = 0; place < std::ssize(nodes); ++place) {
-    for (const Meeting& meeting : nodes[place].meetings) {
-      if (meeting.pair.first == place) kinds[kind_of(nodes[place])].all.push_back(meeting.pair);
-    }
-  }
-  for (auto& [kind, pairs] : kinds) pairs.conclude();
+  std::map<int, Outcome> by_pairs = against_other_pairs(nodes);
   std::vector<Outcome> outcomes;
   for (int place = 0; place < std::ssize(nodes); ++place) {
     const NodeEvidence& node = nodes[place];
     if (!node.meetings.empty()) {
-      outcomes.push_back(judge_node(node, place, kinds.at(kind_of(node)), expectations));
+      outcomes.push_back(judge_node(node, by_pairs[place], expectations));
     } else if (nodes.size() == 1) {
       outcomes.push_back({Status::skip, "It needs several nodes, under srun or mpirun."});
     } else {

@@ -7,14 +7,11 @@
 #include "check/evidence.hpp"
 #include "check/judge/expectations.hpp"
 
+// These give the evidence of a check to the rules in src/rules.
 namespace scalebench::check {
 
 // Nothing for a check that does not come from the sensors.
-std::optional<Outcome> judge_sensors(Check check, const GpuEvidence& gpu, const NodeEvidence& node);
-
-// `gpu` made the measurement, or for a node's rate is the node's first.
-Outcome judge_rate(Check check, const results::ProbeCase& measured, const GpuEvidence& gpu,
-                   const Expectations& expectations);
+std::optional<Outcome> judge_sensors(Check check, const GpuEvidence& gpu);
 
 // One for each node.
 std::vector<Outcome> judge_network(const std::vector<NodeEvidence>& nodes,
@@ -22,8 +19,5 @@ std::vector<Outcome> judge_network(const std::vector<NodeEvidence>& nodes,
 
 // Sentences on what is known to slow the links of these GPUs; empty if nothing is.
 std::string link_causes(const NodeEvidence& node, Paths paths);
-
-// The NVLinks that a GPU should have up; 0 if that is unknown.
-int expected_nvlinks(const GpuEvidence& gpu, const NodeEvidence& node);
 
 }  // namespace scalebench::check

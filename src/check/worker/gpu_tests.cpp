@@ -7,8 +7,10 @@
 #include "check/worker/rig.hpp"
 #include "device/cpu/cpu_device.hpp"
 #include "device/training.hpp"
+#include "device/workspace.hpp"
 #include "model/catalogue.hpp"
-#include "results/statistics.hpp"
+#include "probe/links_in_hand.hpp"
+#include "tune/memory_fit.hpp"
 #include "verify/verification.hpp"
 
 namespace scalebench::check {
@@ -38,6 +40,9 @@ void measure_rate(Rig& rig, Check check, std::string_view variant, double size,
                                     .unit = std::string(definition_of(check).unit)};
     rig.evidence.rates[check] =
         measure::measure_case(record, make, sampling, *cluster::solitary_group(), rig.progress);
+    if (definition_of(check).rate == rules::Rate::host_copy) {
+      measure::note_host_link(rig.evidence.rates[check], *rig.sensors);
+    }
   });
 }
 
@@ -61,6 +66,15 @@ void test_rates(Rig& rig) {
     measure_rate(rig, Check::gpu_to_host, "gpu-to-host", kCopyBytes,
                  [&] { return prober.host_transfer(device::Direction::to_host, kCopyBytes); });
   });
+}
+
+plan::Plan plain_plan(const device::Device& device, const model::Graph& graph, int batch_size) {
+  const plan::Workload workload{.precision = precision_for(device),
+                                .kernels = plan::Kernels::portable,
+                                .batch_size = batch_size};
+  const plan::Abilities abilities = device.abilities(workload);
+  const plan::Choices choices{.format = {.image_channels = abilities.tensor_cores ? 4 : 3}};
+  return plan::make_plan(graph, workload, abilities, choices);
 }
 
 // Of the same kind, and small enough for the CPU to follow.
@@ -114,30 +128,6 @@ Outcome compare_patterns(Rig& rig) {
 
 }  // namespace
 
-Load load_of(const std::vector<measure::TimedReading>& readings) {
-  const auto share_of = [&](const std::string& reason) {
-    std::vector<double> hits;
-    for (const auto& [seconds, reading] : readings) {
-      if (reading.throttle_reasons)
-        hits.push_back(reading.throttle_reasons->contains(reason) ? 1 : 0);
-    }
-    return results::mean(hits);
-  };
-  results::GpuRecord gpu;
-  measure::summarize(readings, 0, gpu);
-  return {share_of("thermal"),
-          share_of("hardware"),
-          share_of("power_cap"),
-          gpu.temperature_c,
-          gpu.power_w,
-          gpu.power_limit_w,
-          readings.front().reading.default_power_limit_w.value_or(results::kNoFigure),
-          gpu.pcie_generation,
-          gpu.max_pcie_generation,
-          gpu.pcie_width,
-          gpu.max_pcie_width};
-}
-
 plan::Precision precision_for(const device::Device& device) {
   constexpr int kVolta = 70;
   return device.info().compute_capability >= kVolta ? plan::Precision::fp16 : plan::Precision::fp32;
@@ -148,13 +138,17 @@ model::Graph network_of(const Rig& rig) {
                            rig.sizes.sequence_length);
 }
 
+int batch_that_fits(const device::Device& device, const model::Graph& graph, int batch_size) {
+  const std::size_t free = device.free_memory_bytes();
+  const std::size_t beside = device::workspace_limit(free) + measure::reserve_bytes(1);
+  while (batch_size > 1 && plain_plan(device, graph, batch_size).arena_bytes + beside > free) {
+    batch_size /= 2;
+  }
+  return batch_size;
+}
+
 std::unique_ptr<device::Executable> load_step(Rig& rig, const model::Graph& graph, int batch_size) {
-  const plan::Workload workload{.precision = precision_for(*rig.device),
-                                .kernels = plan::Kernels::portable,
-                                .batch_size = batch_size};
-  const plan::Abilities abilities = rig.device->abilities(workload);
-  const plan::Choices choices{.format = {.image_channels = abilities.tensor_cores ? 4 : 3}};
-  auto step = rig.device->load(plan::make_plan(graph, workload, abilities, choices), nullptr);
+  auto step = rig.device->load(plain_plan(*rig.device, graph, batch_size), nullptr);
   rig.progress();
   device::settle_loss_scale(*step, rig.progress);
   return step;
@@ -163,7 +157,10 @@ std::unique_ptr<device::Executable> load_step(Rig& rig, const model::Graph& grap
 void test_quickly(Rig& rig) {
   measure::Telemetry telemetry(*rig.sensors);
   test_rates(rig);
-  rig.evidence.load = load_of(telemetry.stop());
+  rig.evidence.load = measure::load_of(telemetry.stop());
+  if (const auto gemm = rig.evidence.rates.find(Check::gemm); gemm != rig.evidence.rates.end()) {
+    gemm->second.power_limited = rules::power_limited(rig.evidence.load);
+  }
   rig.run(Check::training_step,
           [&] { rig.evidence.outcomes[Check::training_step] = compare_step(rig); });
 }

@@ -3,7 +3,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <condition_variable>
+#include <mutex>
 #include <stdexcept>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -91,6 +94,20 @@ void Line::progress() {
   if (now - reported_ < std::chrono::milliseconds(100)) return;
   reported_ = now;
   send(Word::progress);
+}
+
+void Line::patiently(double seconds, const std::function<void()>& work) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
+  const std::jthread reporter([end](const std::stop_token& done) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any sleep;
+    while (!done.stop_requested() && std::chrono::steady_clock::now() < end) {
+      send(Word::progress);
+      sleep.wait_for(lock, done, std::chrono::milliseconds(100), [] { return false; });
+    }
+  });
+  work();
 }
 
 void Line::in_turn(const std::function<void()>& work) {

@@ -21,6 +21,9 @@ class Line {
   // Cheap enough to call for every step.
   void progress();
 
+  // Runs `work`, which must not use this line. Its first `seconds` count as progress.
+  static void patiently(double seconds, const std::function<void()>& work);
+
   // Runs `work` while no other worker of this node has its turn.
   void in_turn(const std::function<void()>& work);
 

@@ -1,13 +1,13 @@
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <set>
 #include <utility>
 
 #include "check/worker/rig.hpp"
 #include "cluster/collectives.hpp"
+#include "probe/links_in_hand.hpp"
+#include "rules/rates.hpp"
 
 namespace scalebench::check {
 namespace {
@@ -24,28 +24,35 @@ constexpr auto kCollectives = std::to_array<std::pair<Check, CollectiveKind>>({
     {Check::sendrecv, CollectiveKind::sendrecv},
 });
 
-// A bad GPU is every other GPU's slowest peer, so each keeps its median copy. A wrong copy counts
-// before any other.
 ProbeCase copy_to_peers(Rig& rig) {
-  std::vector<ProbeCase> copies;
+  std::deque<ProbeCase> copies;
+  std::vector<const ProbeCase*> all;
   for (const Gpu& peer : rig.task.neighbours) {
     if (peer.uuid == rig.task.gpu.uuid) continue;
-    const ProbeCase& copy = copies.emplace_back(measure::measure_case(
+    ProbeCase& copy = copies.emplace_back(measure::measure_case(
         {.variant = "gpu-to-gpu", .size = kCopyBytes, .gpus = 2, .unit = measure::kGigabytes},
         [&] { return rig.prober->peer_transfer(peer.uuid, kCopyBytes); },
         measure::Sampling::back_to_back, *cluster::solitary_group(), rig.progress));
-    if (rig.sensors->link_to(peer.uuid).peer_access == false)
-      rig.evidence.paths.no_peer_access = true;
-    if (copy.status == results::Status::ok) continue;
-    copies.back().reason += ", with " + peer.uuid;
-    return copy;
+    all.push_back(&copy);
+    const device::PeerLink link = rig.sensors->link_to(peer.uuid);
+    measure::note_peer_link(copy, link);
+    if (link.peer_access == false) rig.evidence.paths.no_peer_access = true;
+    if (copy.status != results::Status::ok) copy.reason += ", with " + peer.uuid;
   }
-  std::ranges::sort(copies, {}, [](const ProbeCase& copy) { return copy.rate.value; });
-  return copies.at(copies.size() / 2);
+  return rules::typical_copy(all);
+}
+
+std::vector<device::PeerLink> links_to_neighbours(const Rig& rig) {
+  std::vector<device::PeerLink> links;
+  for (const Gpu& peer : rig.task.neighbours) {
+    if (peer.uuid != rig.task.gpu.uuid) links.push_back(rig.sensors->link_to(peer.uuid));
+  }
+  return links;
 }
 
 void measure_collective(Rig& rig, cluster::Group& group, device::Communicator& communicator,
-                        Check check, CollectiveKind kind) {
+                        const std::vector<device::PeerLink>& peers, Check check,
+                        CollectiveKind kind) {
   rig.begin(check);
   const double free = cluster::reduce(group, static_cast<double>(rig.device->free_memory_bytes()),
                                       cluster::Reduction::min);
@@ -72,9 +79,8 @@ void measure_collective(Rig& rig, cluster::Group& group, device::Communicator& c
   record.algorithm_gb_per_sec = rate.value;
   rate = {rate.value * share, rate.low * share, rate.high * share};
 
+  measure::note_routes({&record, 1}, group, communicator, *rig.sensors, peers);
   const std::set<std::string> transports = communicator.transports();
-  record.transports = fmt::format("{}", fmt::join(transports, ","));
-  record.gpu_direct_rdma = communicator.gpu_direct_rdma();
   Paths& paths = rig.evidence.paths;
   paths.sockets = transports.contains("NET/Socket");
   paths.host_memory = transports.contains("SHM");
@@ -87,8 +93,9 @@ void measure_collective(Rig& rig, cluster::Group& group, device::Communicator& c
 void test_node_links(Rig& rig, cluster::Group& group) {
   rig.begin(Check::allreduce);
   const auto communicator = rig.device->connect(group);
+  const std::vector<device::PeerLink> peers = links_to_neighbours(rig);
   for (const auto& [check, kind] : kCollectives) {
-    measure_collective(rig, group, *communicator, check, kind);
+    measure_collective(rig, group, *communicator, peers, check, kind);
   }
   // Copies come last, because they leave a CUDA context on every peer.
   rig.begin(Check::peer_copy);
@@ -100,8 +107,8 @@ void test_node_links(Rig& rig, cluster::Group& group) {
 
 void test_network(Rig& rig, cluster::Group& group) {
   rig.begin(Check::network);
-  measure_collective(rig, group, *rig.device->connect(group), Check::network,
-                     CollectiveKind::allreduce);
+  measure_collective(rig, group, *rig.device->connect(group), links_to_neighbours(rig),
+                     Check::network, CollectiveKind::allreduce);
 }
 
 }  // namespace scalebench::check

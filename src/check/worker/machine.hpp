@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "check/evidence.hpp"
-#include "check/worker/pci_bus.hpp"
 #include "device/device.hpp"
 #include "device/pattern_memory.hpp"
 #include "device/prober.hpp"
@@ -19,7 +18,7 @@ namespace scalebench::check {
 // How large the tests are. The defaults are for a GPU.
 struct Sizes {
   std::size_t bandwidth_bytes = std::size_t{4} << 30;
-  int gemm_order = 4096;
+  int gemm_order = rules::kJudgedGemmOrder;
   std::size_t most_pattern_bytes = SIZE_MAX;
   std::size_t collective_bytes = std::size_t{16} << 30;
   std::string model = "resnet50";  // unless the task names one
@@ -37,10 +36,11 @@ class Machine {
   [[nodiscard]] virtual Sizes sizes() const = 0;
   virtual Survey survey() = 0;
 
-  // These three put no load on the GPU.
+  // How long the driver may take to start, beyond any other timeout.
+  virtual double start_seconds() { return 0; }
+
+  // They put no load on the GPU.
   virtual std::unique_ptr<device::Sensors> sensors(const Gpu& gpu) = 0;
-  virtual std::optional<Xids> xids(const Gpu& /*gpu*/, double /*last_seconds*/) { return {}; }
-  virtual PciPath pci_path(const Gpu& /*gpu*/) { return {}; }
 
   // The process then sees only the GPU and its `peers`.
   virtual std::unique_ptr<device::Device> open(const Gpu& gpu, const std::vector<Gpu>& peers) = 0;

@@ -39,8 +39,6 @@ struct Rig {
   void open(const std::vector<Gpu>& peers);
 };
 
-Load load_of(const std::vector<measure::TimedReading>& readings);
-
 // The tests of one GPU, by level.
 void test_quickly(Rig& rig);
 void test_memory_patterns(Rig& rig);
@@ -57,6 +55,9 @@ model::Graph network_of(const Rig& rig);
 // not of scalebench's kernels. It is in fp16 if the GPU has tensor cores.
 plan::Precision precision_for(const device::Device& device);
 std::unique_ptr<device::Executable> load_step(Rig& rig, const model::Graph& graph, int batch_size);
+
+// The batch size, halved until the step leaves room for the libraries and their workspaces.
+int batch_that_fits(const device::Device& device, const model::Graph& graph, int batch_size);
 
 // Whether others compute on a GPU on which this process has `own` contexts.
 bool is_busy(const device::Condition& condition, int own);

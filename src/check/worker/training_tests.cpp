@@ -10,6 +10,7 @@
 #include "device/training.hpp"
 #include "error/error.hpp"
 #include "results/statistics.hpp"
+#include "rules/limits.hpp"
 
 namespace scalebench::check {
 namespace {
@@ -20,16 +21,13 @@ using device::Communication;
 constexpr double kRoundSeconds = 2;
 constexpr std::size_t kFewestRounds = 4;
 
-// A sound card loses a few percent as it warms up.
-constexpr double kFadingFloor = 0.9;
-
 constexpr double kLeastReplayedShare = 0.6;
 
 class Training {
  public:
   explicit Training(Rig& rig) : rig_(rig), graph_(network_of(rig)) {
     const int largest = sequence_length(graph_) ? rig.sizes.sequences : rig.sizes.batch_size;
-    for (int batch_size = largest; !step_; batch_size /= 2) {
+    for (int batch_size = batch_that_fits(*rig.device, graph_, largest); !step_; batch_size /= 2) {
       try {
         step_ = load_step(rig, graph_, batch_size);
       } catch (const OutOfMemory&) {
@@ -82,7 +80,7 @@ class Training {
       if (!finite || !replay.differences.empty()) rig_.begin(Check::silent_corruption);
       if (is_busy(rig_.sensors->condition(), 1)) return;
     }
-    rig_.evidence.burn = load_of(telemetry.stop());
+    rig_.evidence.burn = measure::load_of(telemetry.stop());
     rig_.evidence.outcomes[Check::fading] = judge_fading(rates);
   }
 
@@ -131,7 +129,7 @@ class Training {
     const double first =
         results::median({rates.begin(), rates.begin() + std::min<std::ptrdiff_t>(quarter, 5)});
     const double last = results::median({rates.end() - quarter, rates.end()});
-    return {last < kFadingFloor * first ? Status::fail : Status::pass,
+    return {last < rules::kLimits.fading * first ? Status::fail : Status::pass,
             fmt::format("The last quarter of the burn-in ran at {:.0f}% of its start.",
                         100 * last / first),
             last,

@@ -16,9 +16,6 @@
 namespace scalebench::check {
 namespace {
 
-// An Xid stays in the log after a reset has cured it, so old ones must not count.
-constexpr double kXidSeconds = 3600;
-
 constexpr const char* kBusy = "Another process uses the GPU, so it gets no load.";
 
 // Host copies are slower from the memory of a far socket.
@@ -30,13 +27,19 @@ void move_near(const std::vector<int>& nearby) {
   if (CPU_COUNT(&set) > static_cast<int>(cluster::kOneCore)) sched_setaffinity(0, sizeof set, &set);
 }
 
+void note_no_cuda(GpuEvidence& evidence, const std::string& error) {
+  const std::string fix(measure::fix_for(error));
+  evidence.outcomes[Check::start] = rules::failure(
+      error + ".", fix.empty() ? "See nvidia-smi and dmesg, and reboot the node." : fix + ".");
+  evidence.stopped = "CUDA cannot start.";
+}
+
 void test_alone(Rig& rig) {
   GpuEvidence& evidence = rig.evidence;
-  const PciPath path = rig.machine.pci_path(rig.task.gpu);
-  evidence.acs = path.acs;
-  evidence.iommu = path.iommu;
+  evidence.board = rig.sensors->board();
   evidence.before = rig.sense();
-  evidence.load = load_of({{0, rig.sensors->read()}});
+  evidence.load = measure::load_of({{0, rig.sensors->read()}});
+  if (!rig.task.gpu.error.empty()) return note_no_cuda(evidence, rig.task.gpu.error);
   if (is_busy(evidence.before->condition, 0)) {
     evidence.stopped = kBusy;
   } else if (evidence.before->health.partitioned) {
@@ -47,6 +50,8 @@ void test_alone(Rig& rig) {
       rig.open({});
       evidence.outcomes[Check::start] = {Status::pass};
     });
+  } catch (const device::CudaCannotStart& error) {
+    note_no_cuda(evidence, error.what());
   } catch (const device::UnfitBuild& error) {
     evidence.stopped = fmt::format("This build cannot use the GPU: {}.", error.what());
   }
@@ -104,8 +109,7 @@ void Rig::run(Check check, const std::function<void()>& test) {
 }
 
 Sensed Rig::sense() const {
-  const double seconds = kXidSeconds + task.seconds_so_far + task.burn_seconds;
-  return {sensors->condition(), sensors->health(), machine.xids(task.gpu, seconds)};
+  return measure::sense(*sensors, task.seconds_so_far + task.burn_seconds);
 }
 
 void Rig::open(const std::vector<Gpu>& peers) {
@@ -125,9 +129,11 @@ void serve(Machine& machine) {
   Rig rig{machine, line, task};
   try {
     if (task.stage == Stage::survey) {
-      Line::send(Word::evidence, pack(machine.survey()));
+      Survey survey;
+      Line::patiently(machine.start_seconds(), [&] { survey = machine.survey(); });
+      Line::send(Word::evidence, pack(survey));
     } else {
-      rig.sensors = machine.sensors(task.gpu);
+      Line::patiently(machine.start_seconds(), [&] { rig.sensors = machine.sensors(task.gpu); });
       if (task.stage == Stage::alone) {
         test_alone(rig);
       } else {

@@ -122,6 +122,7 @@ ExitCode probe_hardware(ProbeRequest& request) {
       results.probes.push_back(
           run_probe(job, *prober, name, counts, request.output.label, collectives));
       analysis::set_peaks(results.probes.back());
+      results.warnings = job.warnings;
       results.alarms = analysis::alarm_records(results);
       results.complete = name == names.back();
       try {

@@ -182,6 +182,7 @@ std::vector<DeviceInfo> visible_gpus() {
   int count = 0;
   const cudaError_t result = cudaGetDeviceCount(&count);
   if (result != cudaSuccess || count == 0) {
+    if (is_fault_of_node(result)) throw CudaCannotStart(cudaGetErrorString(result));
     const std::string text = fmt::format(
         "no usable NVIDIA driver or GPU ({}). Check nvidia-smi and "
         "CUDA_VISIBLE_DEVICES: this build "

@@ -15,8 +15,22 @@ class UnfitBuild : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// CUDA has a driver and GPUs, and still does not start. That is a fault of the node.
+class CudaCannotStart : public std::runtime_error {
+ public:
+  explicit CudaCannotStart(const std::string& cause)
+      : std::runtime_error("CUDA cannot start: " + cause) {}
+};
+
+// Whether CUDA's error at its start is of that kind. These are not: no error, a stub for a driver,
+// an old driver, no GPU, and a mistake in CUDA_VISIBLE_DEVICES.
+constexpr bool is_fault_of_node(int cuda_error) {
+  return cuda_error != 0 && cuda_error != 34 && cuda_error != 35 && cuda_error != 100 &&
+         cuda_error != 101;
+}
+
 // Creates no context. Throws std::runtime_error, naming `--device cpu`, if there is no usable
-// driver or GPU.
+// driver or GPU, or else CudaCannotStart.
 std::vector<DeviceInfo> visible_gpus();
 
 // Binds this process to the GPU. Throws UnfitBuild, naming the build that is needed, if

@@ -122,6 +122,8 @@ class NcclCommunicator final : public Communicator {
     return nccl_log().routes().gpu_direct_rdma;
   }
 
+  [[nodiscard]] bool nvlink_sharp() const override { return nccl_log().routes().nvlink_sharp; }
+
  private:
   ncclComm_t communicator_ = nullptr;
 };

@@ -26,6 +26,7 @@ using Points = std::vector<const PointPool*>;
 // The kinds of finding, in the order of their rank after the alarms, with their headings.
 constexpr auto kHeadings = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"faulty_gpu", "A GPU computes wrongly"},
+    {"xid", "The driver reports a fault"},
     {"ecc_errors", "Memory errors"},
     {"slow-node", "Slow node"},
     {"slow-gpu", "Slow GPU"},

@@ -8,11 +8,11 @@
 #include <functional>
 #include <utility>
 
-#include "analysis/gpu_catalogue.hpp"
 #include "analysis/import/tables/cells.hpp"
 #include "analysis/import/tables/csv_fields.hpp"
 #include "analysis/import/tables/csv_header.hpp"
 #include "analysis/import/tables/csv_row.hpp"
+#include "cards/gpu_catalogue.hpp"
 #include "error/error.hpp"
 #include "model/catalogue.hpp"
 #include "text/text.hpp"

@@ -8,10 +8,10 @@
 #include <tuple>
 #include <utility>
 
-#include "analysis/gpu_catalogue.hpp"
 #include "analysis/import/numbers.hpp"
 #include "analysis/import/tables/cells.hpp"
 #include "analysis/import/tables/csv_fields.hpp"
+#include "cards/gpu_catalogue.hpp"
 #include "error/error.hpp"
 #include "model/catalogue.hpp"
 #include "results/fields.hpp"

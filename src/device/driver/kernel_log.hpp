@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "check/evidence.hpp"
+#include "device/sensors.hpp"
 
-namespace scalebench::check {
+namespace scalebench::device {
 
 // On the clock of the kernel's log.
 double seconds_since_boot();
@@ -16,4 +16,4 @@ double seconds_since_boot();
 std::optional<Xids> logged_xids(const std::filesystem::path& log, const std::string& pci_address,
                                 double from_seconds);
 
-}  // namespace scalebench::check
+}  // namespace scalebench::device

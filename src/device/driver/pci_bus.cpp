@@ -1,23 +1,24 @@
-#include "check/worker/pci_bus.hpp"
+#include "device/driver/pci_bus.hpp"
 
 #include <algorithm>
 #include <fstream>
 #include <system_error>
 
-namespace scalebench::check {
+#include "device/driver/sysfs.hpp"
+#include "device/pcie.hpp"
+
+namespace scalebench::device {
 namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kPciDevices = "bus/pci/devices";
+
+constexpr int kMostLanes = 32;
+
 // The extended capabilities fill the rest of the configuration space.
 constexpr std::size_t kFirstExtended = 0x100;
 constexpr std::size_t kConfigBytes = 0x1000;
-
-std::string first_word(const fs::path& path) {
-  std::string word;
-  std::ifstream(path) >> word;
-  return word;
-}
 
 // As many of the first bytes of a device's configuration space as this user may read.
 std::string config_of(const fs::path& device, std::size_t most) {
@@ -49,14 +50,14 @@ bool redirects_peers(const fs::path& bridge) {
 
 }  // namespace
 
-std::vector<BusGpu> nvidia_gpus_on_bus(const fs::path& devices) {
+std::vector<BusGpu> nvidia_gpus_on_bus(const fs::path& sysfs) {
   using enum BusGpu::State;
   std::vector<BusGpu> gpus;
   std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(devices, absent)) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(sysfs / kPciDevices, absent)) {
     const fs::path& device = entry.path();
-    if (first_word(device / "vendor") != "0x10de" ||
-        !first_word(device / "class").starts_with("0x03")) {
+    if (first_in(device / "vendor") != "0x10de" ||
+        !first_in(device / "class").starts_with("0x03")) {
       continue;
     }
     const fs::path driver = fs::read_symlink(device / "driver", absent).filename();
@@ -69,38 +70,22 @@ std::vector<BusGpu> nvidia_gpus_on_bus(const fs::path& devices) {
   return gpus;
 }
 
-Survey survey_of(const std::vector<Gpu>& listed, const std::vector<BusGpu>& on_bus) {
-  Survey survey{.installed = static_cast<int>(std::max(listed.size(), on_bus.size()))};
-  std::vector<std::string> errors;
-  for (const Gpu& gpu : listed) {
-    if (gpu.error.empty()) {
-      survey.gpus.push_back(gpu);
-    } else {
-      errors.push_back(gpu.error);
-    }
-  }
-  for (const auto& [address, state] : on_bus) {
-    if (state == BusGpu::State::driven) continue;
-    if (std::ranges::count(survey.gpus, address, &Gpu::pci_address) > 0) continue;
-    survey.lost.push_back(
-        "the GPU at " + address +
-        (state == BusGpu::State::silent ? " has fallen off the bus" : " has no driver"));
-  }
-  // Both may speak of the same GPUs, and only the bus knows their addresses.
-  if (errors.size() > survey.lost.size()) survey.lost = errors;
-  return survey;
-}
-
-PciPath pci_path_of(const fs::path& devices, const std::string& pci_address) {
+PciPath pci_path_of(const fs::path& sysfs, const std::string& pci_address) {
   std::error_code absent;
-  const fs::path device = fs::canonical(devices / pci_address, absent);
+  const fs::path device = fs::canonical(sysfs / kPciDevices / pci_address, absent);
   if (absent || pci_address.empty()) return {};
-  PciPath path{.iommu = first_word(device / "iommu_group" / "type").starts_with("DMA")};
+  PciPath path{.iommu = first_in(device / "iommu_group" / "type").starts_with("DMA")};
   for (fs::path bridge = device.parent_path(); fs::exists(bridge / "config", absent);
        bridge = bridge.parent_path()) {
     path.acs = path.acs || redirects_peers(bridge);
+    // A bridge with no link of its own gives 0 or 255.
+    const int lanes = first_in<int>(bridge / "max_link_width");
+    if (lanes < 1 || lanes > kMostLanes) continue;
+    if (bridge == device.parent_path()) path.slot_width = lanes;
+    const double rate = pcie_gb_per_sec(first_in<double>(bridge / "max_link_speed"), lanes);
+    if (rate > 0) path.bridge_gb_per_sec = std::min(path.bridge_gb_per_sec.value_or(rate), rate);
   }
   return path;
 }
 
-}  // namespace scalebench::check
+}  // namespace scalebench::device

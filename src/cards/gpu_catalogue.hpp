@@ -10,6 +10,18 @@
 
 namespace scalebench::analysis {
 
+// What a healthy card of one model has been seen to reach, in check's tests.
+struct HealthyRates {
+  double bandwidth_gb_per_sec = results::kNoFigure;
+  double fp32_tflops = results::kNoFigure;
+  double gemm_tflops = results::kNoFigure;
+  std::string source;  // of those three
+  // The bus bandwidth of the eight GPUs of a board, in a ring and with NVLink SHARP.
+  double ring_gb_per_sec = results::kNoFigure;
+  double sharp_gb_per_sec = results::kNoFigure;
+  std::string ring_source, sharp_source;
+};
+
 // A card's rated figures, from configs/gpus.toml. One that the card lacks, or that could not be
 // checked, is NaN. Rates are dense and at the boost clock.
 struct GpuSpec {
@@ -30,6 +42,9 @@ struct GpuSpec {
   std::string source;
   double fp64_tensor_tflops = results::kNoFigure;
   double tensor_fp16_sums_tflops = results::kNoFigure;  // where it is above tensor_tflops
+  int board_nvlinks = 0;  // of a module whose boards always connect all its links
+  std::string link;       // between two such cards, as `predict --link` names it; may be empty
+  HealthyRates healthy;
 };
 
 // By the names that gpus.toml and `list gpus` give them.

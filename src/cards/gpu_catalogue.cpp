@@ -1,4 +1,4 @@
-#include "analysis/gpu_catalogue.hpp"
+#include "cards/gpu_catalogue.hpp"
 
 #include <toml++/toml.h>
 
@@ -23,6 +23,18 @@ std::string gpu_key(std::string_view name) {
   return key;
 }
 
+HealthyRates read_healthy_rates(toml::node_view<const toml::node> table) {
+  const auto figure = [&](const char* key) { return table[key].value_or(results::kNoFigure); };
+  return {figure("bandwidth_gb_per_sec"),
+          figure("fp32_tflops"),
+          figure("gemm_tflops"),
+          table["source"].value_or(""),
+          figure("ring_gb_per_sec"),
+          figure("sharp_gb_per_sec"),
+          table["ring_source"].value_or(""),
+          table["sharp_source"].value_or("")};
+}
+
 GpuSpec read_gpu(const toml::table& table, const std::vector<GpuSpec>& earlier) {
   GpuSpec gpu;
   if (const auto like = table["like"].value<std::string>()) {
@@ -42,6 +54,9 @@ GpuSpec read_gpu(const toml::table& table, const std::vector<GpuSpec>& earlier) 
   gpu.fp64_tensor_tflops = table["fp64_tensor_tflops"].value_or(gpu.fp64_tensor_tflops);
   gpu.tensor_fp16_sums_tflops =
       table["tensor_fp16_sums_tflops"].value_or(gpu.tensor_fp16_sums_tflops);
+  gpu.link = table["link"].value_or(gpu.link);
+  gpu.board_nvlinks = table["board_nvlinks"].value_or(0);
+  gpu.healthy = read_healthy_rates(table["healthy"]);
   return gpu;
 }
 
