@@ -1,6 +1,8 @@
 #include "cli/launch.hpp"
 
 #include <fmt/format.h>
+#include <poll.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -78,6 +80,9 @@ ExitCode fail(ExitCode code, const std::string& why) {
 
 // A reader that has left, as `head` does, needs no message.
 ExitCode output_failure(int cause) {
+  // The write that failed may be long past, and its errno with it.
+  pollfd output{.fd = STDOUT_FILENO};
+  if (poll(&output, 1, 0) == 1 && (output.revents & POLLERR) != 0) cause = EPIPE;
   if (cause != EPIPE) {
     std::fprintf(
         stderr, "scalebench: cannot write to standard output: %s\n",

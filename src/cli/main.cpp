@@ -87,7 +87,8 @@ ExitCode run_program(std::vector<std::string> words) {
   try {
     const ExitCode code = dispatch(std::move(words));
     errno = 0;
-    return std::fflush(stdout) == 0 && std::ferror(stdout) == 0 ? code : output_failure(errno);
+    if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return code;
+    return std::max(code, output_failure(errno));  // a failed gate is the greater news
   } catch (const std::exception& error) {
     const auto* failed_call = dynamic_cast<const std::system_error*>(&error);
     if (failed_call != nullptr && std::ferror(stdout) != 0) {

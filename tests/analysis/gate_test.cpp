@@ -8,7 +8,7 @@
 #include <tuple>
 #include <vector>
 
-#include "analysis/compare/comparison.hpp"
+#include "analysis/compare/gate/gate.hpp"
 #include "analysis/compare/outliers.hpp"
 #include "results/statistics.hpp"
 
@@ -21,6 +21,7 @@ constexpr double kLimit = 0.97;
 // One run's file, with a point for each rate.
 Input run_on(const std::string& host, const std::string& name, const std::vector<double>& rates) {
   Input input{.name = name};
+  input.results.complete = true;
   input.results.system.ranks = {{.host = host}};
   for (const double rate : rates) {
     const results::Point point{.status = results::Status::ok,
@@ -74,6 +75,26 @@ TEST(Nights, AnUnchangedSystemRarelyGetsAVerdict) {
   }
 }
 
+TEST(Nights, AnUnchangedSystemRarelyFailsTheGate) {
+  for (const double deviation : {0.01, 0.02, 0.03}) {
+    for (const int nights : {3, 30}) {
+      Scatter scatter(deviation);
+      int failures = 0;
+      for (int trial = 0; trial < kTrials; ++trial) {
+        std::vector<Input> inputs;
+        CompareOptions options{.fail_below = kLimit};
+        for (int night = 0; night <= nights; ++night) {
+          inputs.push_back(run_on("node", std::to_string(night), scatter.rates(1, 1000)));
+          if (night < nights) options.baselines.push_back(inputs.back().name);
+        }
+        failures += apply_gate(compare(inputs, options)).passes() ? 0 : 1;
+      }
+      EXPECT_LT(failures, 0.06 * kTrials);
+      std::printf("%d nights at %.2f: %d failures\n", nights, deviation, failures);
+    }
+  }
+}
+
 // Of `trials` fleets of 16, the share in which the gate says `words`. Host 0 is the first file.
 double share_saying(const std::string& words, double deviation, double speed, int works,
                     int trials) {
@@ -86,9 +107,11 @@ double share_saying(const std::string& words, double deviation, double speed, in
       const std::string name = planted ? "planted" : "node" + std::to_string(host);
       inputs.push_back(run_on(name, name, scatter.rates(works, planted ? 1000 * speed : 1000)));
     }
-    const Gate gate = apply_gate(compare(inputs, {.gated = true}), kLimit);
-    const auto says = [&](const std::string& text) { return text.starts_with(words); };
-    count += std::ranges::any_of(gate.failures, says) ? 1 : 0;
+    const Gate gate = apply_gate(compare(inputs, {.fail_below = kLimit}));
+    const auto says = [&](const Ruling& ruling) {
+      return ruling.standing == Standing::failed && ruling.subject.starts_with(words);
+    };
+    count += std::ranges::any_of(gate.rulings, says) ? 1 : 0;
   }
   return 1.0 * count / trials;
 }
@@ -116,6 +139,33 @@ TEST(Outliers, AreRareInHealthyFleetsOfAnySize) {
     }
     EXPECT_LT(alarms, 0.06 * kTrials) << hosts;
   }
+}
+
+TEST(Splits, AreRareInHealthyFleetsOfAnySize) {
+  for (const std::size_t hosts : {4, 5, 8, 25, 100}) {
+    Scatter scatter(0.03);
+    int alarms = 0;
+    for (int trial = 0; trial < kTrials; ++trial) {
+      std::vector<double> values = scatter.rates(hosts, 1);
+      std::ranges::sort(values);
+      alarms += below_fastest_group(values, kAssumedDeviation, std::log(0.8), 0.005) > 0 ? 1 : 0;
+    }
+    EXPECT_LT(alarms, 0.015 * kTrials) << hosts;
+  }
+}
+
+TEST(Splits, LeaveTheFastestGroupOfTwoOrMore) {
+  const auto slow = [](std::vector<double> rates) {
+    for (double& rate : rates) rate = std::log(rate);
+    return below_fastest_group(rates, kAssumedDeviation, std::log(0.8), 0.005);
+  };
+  EXPECT_EQ(slow({50, 50, 51, 100, 101}), 3);
+  EXPECT_EQ(slow({90, 90.2, 90.5, 100, 101}), 3);
+  EXPECT_EQ(slow({90, 90, 100, 100}), 2);
+  EXPECT_EQ(slow({50, 60, 70, 99, 100}), 3);
+  EXPECT_EQ(slow({50, 50, 88, 88, 88, 100, 100, 200}), 5);
+  EXPECT_EQ(slow({50, 50, 51, 100}), 0);
+  EXPECT_EQ(slow({94, 96, 98, 100, 102}), 0);
 }
 
 TEST(Outliers, DoNotHideEachOther) {

@@ -196,6 +196,16 @@ def test_the_nightly_gate_keeps_good_nights_and_fails_a_slow_one(slurm):
     assert [len(list((nights / kind).iterdir())) for kind in ("good", "failed")] == [2, 1]
 
 
+def test_the_nightly_gate_covers_a_list_of_nodes(slurm):
+    site = ["--nodelist=node[1-2]", "--gpus-per-node=1", "--ntasks-per-node=1"]
+    log = slurm.finish(slurm.submit(site, "nightly.sbatch", TINY, NIGHTS="racks"))
+    for node in ("node1", "node2"):
+        (night,) = (slurm.folder / "racks" / node / "good").iterdir()
+        with h5py.File(night) as file:
+            assert len(file["system/host"]) == 1
+        assert f"{node}: passed" in log and (night.parents[1] / "history.html").exists()
+
+
 def drained(slurm: Cluster) -> dict[str, str]:
     lines = slurm("sinfo", "--noheader", "--Node", "--states=drain", "--format=%N %E").splitlines()
     return dict(line.split(" ", 1) for line in lines)

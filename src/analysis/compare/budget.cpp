@@ -26,12 +26,11 @@ using PointsByGpus = std::map<int, const PointPool*>;
 // Each prediction plans a whole step.
 constexpr int kMaxPredictions = 1000;
 
-// The fastest point of each GPU count, for each precision, batch size per GPU and accumulation.
+// The fastest point of each GPU count, for each work of one GPU.
 std::vector<PointsByGpus> weak_curves(const Points& pools) {
-  std::map<std::tuple<std::string, std::optional<int>, int>, PointsByGpus> curves;
+  std::map<Work, PointsByGpus> curves;
   for (const PointPool* pool : pools) {
-    const PointPool*& best = curves[{pool->curve->precision, pool->point->batch_size,
-                                     pool->curve->accumulate}][pool->point->gpus];
+    const PointPool*& best = curves[pool->work.of_each_gpu()][pool->work.gpus];
     if (best == nullptr || pool->rate.value > best->rate.value) best = pool;
   }
   std::vector<PointsByGpus> listed;
@@ -122,10 +121,10 @@ class Buyer {
   }
 
  private:
-  using Key = std::tuple<const ComparedSystem*, std::string, std::string, std::optional<int>, int>;
+  using Key = std::tuple<const ComparedSystem*, Work, int>;
 
   static Key key_of(const PointPool& pool, int gpus) {
-    return {pool.system, pool.curve->model, pool.curve->precision, pool.point->batch_size, gpus};
+    return {pool.system, pool.work.of_each_gpu(), gpus};
   }
 
   Machine fastest(const Points& pools, int gpus) {

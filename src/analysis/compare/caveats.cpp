@@ -8,7 +8,6 @@
 #include <set>
 #include <string_view>
 
-#include "analysis/cards.hpp"
 #include "analysis/compare/stages.hpp"
 #include "plan/ir/abilities.hpp"
 #include "results/naming.hpp"
@@ -33,7 +32,7 @@ std::set<int> compute_capabilities(const PointPool& pool) {
   for (const RankRecord& rank : pool.input->results.system.ranks) {
     if (rank.compute_capability > 0) found.insert(*rank.compute_capability);
   }
-  const double listed = spec_of(*pool.curve).compute_capability;
+  const double listed = pool.system->card->compute_capability;
   if (found.empty() && listed > 0) found.insert(static_cast<int>(std::lround(10 * listed)));
   return found;
 }
@@ -142,7 +141,48 @@ void note_generations(const PointPair& pair, const KernelsRun& own, const Kernel
   mismatch.to_repeat.push_back(&favoured);
 }
 
+// Whether the system of `own` had the chance to do as well as `other`, with its settings.
+bool tried_settings_of(const PointPool& own, const PointPool& other) {
+  Work wanted = other.work.on_any_gpus();
+  if (chose_batch_size(own.input->results, *own.point)) {
+    wanted.batch_size = own.work.on_any_gpus().batch_size;
+  }
+  return std::ranges::any_of(own.system->tried,
+                             [&](const Work& tried) { return tried.matches(wanted); });
+}
+
+// A card with less memory may well have run its largest batch.
+bool left_its_memory_unused(const PointPool& own, const PointPool& other) {
+  constexpr double kSlack = 2;  // batch sizes are usually powers of two
+  if (own.system->identity.framework != kOwnFramework || !own.work.batch_size ||
+      !other.work.batch_size || chose_batch_size(own.input->results, *own.point)) {
+    return false;
+  }
+  const double memory_ratio = other.system->card->memory_gb / own.system->card->memory_gb;
+  const auto is_larger = [&](const Work& tried) {
+    return tried.network() == own.work.network() && tried.batch_size > own.work.batch_size;
+  };
+  return *other.work.batch_size > kSlack * std::max(memory_ratio, 1.0) * *own.work.batch_size &&
+         std::ranges::none_of(own.system->tried, is_larger);
+}
+
 }  // namespace
+
+std::string why_bests_differ(const PointPool& a, const PointPool& b) {
+  if (a.work.of_each_gpu().matches(b.work.of_each_gpu())) return "";
+  const bool a_is_slower = a.rate.value / a.work.gpus < b.rate.value / b.work.gpus;
+  for (const auto& [own, other] : {std::pair(&a, &b), std::pair(&b, &a)}) {
+    const bool held_back = same_card(*a.system, *b.system)
+                               ? (own == &a) == a_is_slower && !tried_settings_of(*own, *other)
+                               : left_its_memory_unused(*own, *other);
+    if (!held_back) continue;
+    return fmt::format(
+        "{} is at its best on {}, which {} did not try, so their best rates are not compared. Run "
+        "both with the same --precision and --batch-size.",
+        other->system->name, curve_name(*other->curve), own->system->name);
+  }
+  return "";
+}
 
 std::vector<std::string> caveats_of(const std::vector<PointPair>& pairs) {
   std::set<std::string> facts;
@@ -190,10 +230,11 @@ bool chose_batch_size(const Results& file, const Point& point) {
 
 void add_batch_notices(Comparison& comparison) {
   // For each work, the first point with each batch size that was chosen.
-  std::map<std::string, std::map<int, const PointPool*>> choices;
+  std::map<Work, std::map<int, const PointPool*>> choices;
   for (const PointPool& pool : comparison.points) {
     if (!chose_batch_size(pool.input->results, *pool.point)) continue;
-    choices[work_name(*pool.curve)].try_emplace(*pool.point->batch_size, &pool);
+    choices[pool.work.of_each_gpu().at_any_batch_size()].try_emplace(*pool.point->batch_size,
+                                                                     &pool);
   }
   for (const auto& [work, pools] : choices) {
     if (pools.size() == 1) continue;
@@ -204,7 +245,8 @@ void add_batch_notices(Comparison& comparison) {
         "--batch-size auto gave different batch sizes for {}: {} and {}. The choice depends on the "
         "free memory and on the release of scalebench, and unlike batch sizes are not paired. Run "
         "both with --batch-size {}.",
-        work, choice(*pools.rbegin()), choice(*pools.begin()), pools.begin()->first));
+        work_name(*pools.begin()->second->curve), choice(*pools.rbegin()), choice(*pools.begin()),
+        pools.begin()->first));
   }
 }
 

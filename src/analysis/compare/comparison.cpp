@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <map>
 #include <tuple>
 
@@ -25,21 +26,23 @@ double ceiling_ratio(const PointPool& pool, double Ceilings::* ceiling) {
 }
 
 auto all_but_precision(const PointPool& pool) {
-  return std::tuple(pool.system, pool.curve->model, pool.curve->image_size, pool.curve->scaling,
-                    pool.curve->accumulate, pool.curve->sequence_length, pool.point->batch_size,
-                    pool.point->gpus, pool.point->link, pool.variant);
+  return std::tuple(pool.system, pool.work.in_any_precision(), pool.point->link, pool.variant);
 }
 
 }  // namespace
+
+double CompareOptions::deviation(const Probe* probe) const {
+  if (probe != nullptr) return assumed_deviation(*probe);
+  // Who gates at 0.99 knows that the runs are steady, and no assumption may overrule that.
+  constexpr double kDeviationsToTheRatio = 3;
+  return std::clamp(std::abs(1 - fail_below.value_or(0)) / kDeviationsToTheRatio,
+                    kAssumedDeviation / 4, kAssumedDeviation);
+}
 
 void add_value_figures(Comparison& comparison) {
   std::map<decltype(all_but_precision({})), double> fp32_rates;
   for (const PointPool& pool : comparison.points) {
     if (pool.curve->precision == "fp32") fp32_rates[all_but_precision(pool)] = pool.rate.value;
-  }
-  std::map<const ComparedSystem*, double> rated_watts;
-  for (const ComparedSystem& system : comparison.systems) {
-    rated_watts[&system] = spec_of(system.identity).power_w;
   }
   for (PointPool& pool : comparison.points) {
     const auto fp32 = fp32_rates.find(all_but_precision(pool));
@@ -51,7 +54,7 @@ void add_value_figures(Comparison& comparison) {
     const double per_gpu = pool.rate.value / pool.point->gpus;
     pool.per_dollar = per_gpu / pool.system->price;
     if (std::isnan(pool.per_watt)) {
-      pool.per_watt = per_gpu / rated_watts[pool.system];
+      pool.per_watt = per_gpu / pool.system->card->power_w;
       pool.rated_power = !std::isnan(pool.per_watt);
     }
     if (pool.judgement.verdict == Verdict::none) continue;
@@ -63,28 +66,34 @@ void add_value_figures(Comparison& comparison) {
 Comparison compare(const std::vector<Input>& inputs, const CompareOptions& options) {
   Comparison comparison;
   comparison.options = options;
-  pool_repeats(inputs, options, comparison);
+  comparison.inputs = inputs;
+  std::vector<Reading> readings;
+  for (const Input& input : inputs) {
+    std::ranges::move(readings_in(input), std::back_inserter(readings));
+    std::ranges::move(failures_in(input), std::back_inserter(comparison.failures));
+  }
+  add_histories(readings, comparison);
+  pool_repeats(choose_baselines(readings, comparison), comparison);
   name_systems(comparison);
   price_systems(options, comparison);
-  pair_pools(options.tolerance, comparison);
+  pair_pools(comparison);
   add_value_figures(comparison);
   add_caveats(comparison);
   add_batch_notices(comparison);
   add_causes(comparison);
   add_matchups(comparison);
   add_machines(comparison);
-  add_hosts(inputs, comparison);
+  add_hosts(readings, comparison);
   if (options.budget) add_purchases(*options.budget, comparison);
   return comparison;
 }
 
 std::vector<const PointPool*> best_points(const Comparison& comparison) {
-  std::map<std::tuple<std::string, int, int, int, std::string>, const PointPool*> fastest;
+  std::map<std::tuple<std::string, int, Work, std::string>, const PointPool*> fastest;
   for (const PointPool* pool : comparison.by_work) {
     if (pool->launches.empty()) continue;
     const PointPool*& best =
-        fastest[{pool->curve->model, pool->point->gpus, pool->curve->image_size.value_or(0),
-                 pool->curve->sequence_length.value_or(0), pool->system->name}];
+        fastest[{pool->work.model, pool->work.gpus, pool->work.network(), pool->system->name}];
     if (best == nullptr || pool->rate.value > best->rate.value) best = pool;
   }
   std::vector<const PointPool*> points;

@@ -1,27 +1,38 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "analysis/compare/history/history.hpp"
+#include "analysis/compare/readings.hpp"
 #include "analysis/compare/verdict.hpp"
+#include "analysis/gpu_catalogue.hpp"
 #include "analysis/import/import.hpp"
 
 namespace scalebench::analysis {
 
 inline constexpr std::size_t kMaxSystems = 1000;
 
+// What the user has asked to see side by side. `open` lets the files decide.
+enum class Rows : std::uint8_t { systems, hosts, runs, open };
+
 struct CompareOptions {
   std::vector<std::string> baselines;                  // labels or inputs' names
   std::vector<std::pair<std::string, double>> prices;  // of one GPU, by label
   double tolerance = kDefaultTolerance;
-  bool gated = false;  // by --fail-below
-  bool by_host = false;
+  std::optional<double> fail_below;
+  Rows rows = Rows::systems;
   std::optional<double> budget;  // in dollars, for GPUs alone
+
+  // The scatter between runs that is assumed where too few show it. `probe` is null for training.
+  [[nodiscard]] double deviation(const results::Probe* probe) const;
 };
 
 // One machine with one set of software, on one side of the comparison.
@@ -30,11 +41,19 @@ struct ComparedSystem {
   std::string name;              // for people: the same, but shortened if it is very long
   results::Curve identity;       // label, gpu, framework and source alone
   const Input* input = nullptr;  // the first that holds it
+  const GpuSpec* card = nullptr;
   std::set<std::string> files;
+  std::set<results::Work> tried;  // at any number of GPUs
   bool baseline = false;
   bool in_baseline_file = false;
   double price = results::kNoFigure;
   bool launch_price = false;  // the catalogue's, not the user's
+};
+
+struct Run {
+  const Input* input = nullptr;
+  std::string host;
+  std::string started;
 };
 
 // The repeats of one point, or of one case of a probe.
@@ -42,16 +61,16 @@ struct Pool {
   const ComparedSystem* system = nullptr;
   const Input* input = nullptr;  // like the records below, of the first `ok` repeat if there is one
   std::vector<results::Estimate> launches;  // the rates of its `ok` runs
-  std::vector<const Input*> run_inputs;     // where each of those came from
+  std::vector<Run> runs;                    // where each of those came from
   int failures = 0;
   results::Estimate rate;
   Judgement judgement;
-  bool dropped = false;  // a baseline's, which the same machine no longer has
 };
 
 struct PointPool : Pool {
   const results::Curve* curve = nullptr;
   const results::Point* point = nullptr;
+  results::Work work;
   const PointPool* baseline = nullptr;
   std::string variant;  // the method and link, where its system did this work in several ways
   double efficiency = results::kNoFigure;
@@ -110,28 +129,31 @@ struct Machine {
   double speedup = results::kNoFigure;
   bool like_for_like = true;
   std::string caveat;
+  std::string unmatched;  // why it has no baseline, though one has a rate
 
   [[nodiscard]] double per_dollar() const { return rate.value / price; }
 };
 
-// One host's rate on one work: a point of a curve, or a case of a probe.
-struct HostRate {
-  std::string host;  // several, with commas, for a point that spans nodes
-  const Input* input = nullptr;
-  const results::Curve* curve = nullptr;  // these two, or the next two
-  const results::Point* point = nullptr;
-  const results::Probe* probe = nullptr;
-  const results::ProbeCase* entry = nullptr;
-  results::Status status = results::Status::ok;
-  bool named_baseline = false;  // from a file of --baseline, which the gate never blames
-  std::size_t runs = 0;         // that were ok
-  double rate = results::kNoFigure;
+// One host's runs of one work. The rate is their geometric mean.
+struct HostRate : Reading {
+  bool in_baseline = false;  // the gate never blames it
+  std::size_t runs = 0;      // that were ok
+  double worst_rate = results::kNoFigure;
+  std::optional<results::Status> failed_run;
   double median = results::kNoFigure;  // of the hosts with this work and card
   double ratio = results::kNoFigure;
-  std::size_t fleet_size = 0;
+  std::size_t fleet_size = 0;       // of the hosts that give the median
+  bool split = false;               // those are the fastest group, since half or more are slow
   Verdict verdict = Verdict::none;  // none with under three hosts
-  bool failed = false;              // it has no rate, but most hosts have one
+  bool failed = false;              // it has no rate, but other hosts have one
+  bool missing = false;             // it did not even try; the records are another host's
+  int usual_gpus = 0;               // of other hosts, if this one has fewer
+
+  [[nodiscard]] bool lacks_something() const { return failed || usual_gpus > 0; }
 };
+
+// What a gate sets the rates against.
+enum class Yardstick : std::uint8_t { baseline, fleet, first_runs };
 
 // Points into the inputs, which must outlive it, and into itself, so it cannot be copied.
 struct Comparison {
@@ -140,6 +162,15 @@ struct Comparison {
   Comparison(Comparison&&) = default;
   Comparison& operator=(Comparison&&) = default;
 
+  // A fleet's first file is only one of its hosts.
+  [[nodiscard]] bool is_baseline(const Input& input) const {
+    return yardstick == Yardstick::baseline && baseline_files.contains(&input) &&
+           (options.fail_below || !options.baselines.empty());
+  }
+
+  std::span<const Input> inputs;
+  std::set<const Input*> baseline_files;
+  Yardstick yardstick = Yardstick::baseline;
   std::deque<ComparedSystem> systems;
   std::deque<PointPool> points;
   std::deque<CasePool> cases;
@@ -149,8 +180,12 @@ struct Comparison {
   std::deque<Machine> machines;   // each system with all its GPUs; by model, baselines first
   std::deque<Machine> purchases;  // each system with the GPUs that the budget buys; in that order
   std::vector<HostRate> hosts;    // like work together, its slowest host first
+  std::vector<History> histories;
+  bool opens_on_history = false;
+  std::vector<StoredFailure> failures;
   CompareOptions options;
   std::vector<std::string> notices;
+  std::vector<std::string> history_notices;
 };
 
 // Throws InputError for a baseline or price that names nothing, or for too many systems.
@@ -171,22 +206,12 @@ struct LayerChange {
 // The largest change first. Empty unless the point and its baseline were both profiled.
 std::vector<LayerChange> layer_changes(const PointPool& pool);
 
-// What --fail-below found, a sentence each.
-struct Gate {
-  std::vector<std::string> failures;
-  std::vector<std::string> doubts;  // under the limit, but with too few runs to tell
-};
-
-// Throws InputError if there was nothing to judge.
-Gate apply_gate(const Comparison& comparison, double least_speedup);
-
 // Whether enough hosts did the same work to be judged against each other.
 bool is_fleet(const Comparison& comparison);
 
-std::string work_name(const HostRate& host);
+// Of a row that lacks something, such as "resnet50 fp16, 8 GPUs is missing, but ok on other hosts".
+std::string lack_text(const HostRate& host);
 
-// Such as "gemm fp16, size 4096".
-std::string case_name(const CasePool& pool);
-std::string case_name(const results::Probe& probe, const results::ProbeCase& entry);
+inline std::string case_name(const CasePool& pool) { return case_name(*pool.probe, *pool.entry); }
 
 }  // namespace scalebench::analysis

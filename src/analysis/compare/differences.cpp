@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <map>
@@ -35,15 +36,15 @@ class Differences {
     for (const auto& [name, values] : both) note(name, values.first, values.second);
   }
 
-  void note_reading(const std::string& name, const PointPool& pool, double GpuRecord::* reading,
-                    std::string_view unit) {
-    const auto mean_of = [&](const PointPool& side) {
+  void note_reading(const std::string& name, const Point& old_point, const Point& point,
+                    double GpuRecord::* reading, std::string_view unit) {
+    const auto mean_of = [&](const Point& side) {
       std::vector<double> values;
-      for (const GpuRecord& gpu : side.point->telemetry) values.push_back(gpu.*reading);
+      for (const GpuRecord& gpu : side.telemetry) values.push_back(gpu.*reading);
       return mean(values);
     };
-    const double before = mean_of(*pool.baseline);
-    const double now = mean_of(pool);
+    const double before = mean_of(old_point);
+    const double now = mean_of(point);
     if (std::abs(now / before - 1) > kNotableChange) {
       add(name, fmt::format("{:.0f} -> {:.0f} {}", before, now, unit));
     }
@@ -60,9 +61,9 @@ class Differences {
   std::vector<std::string> texts_;
 };
 
-std::string slot_of(const PointPool& pool) {
-  if (pool.point->telemetry.empty()) return "";
-  const GpuRecord& gpu = pool.point->telemetry.front();
+std::string slot_of(const Point& point) {
+  if (point.telemetry.empty()) return "";
+  const GpuRecord& gpu = point.telemetry.front();
   if (!gpu.pcie_generation || !gpu.pcie_width) return "";
   return fmt::format("gen{} x{}", *gpu.pcie_generation, *gpu.pcie_width);
 }
@@ -77,10 +78,13 @@ void note_point(const PointPool& pool, bool both_ours, Differences& differences)
     }
   }
   if (!both_ours) return;
-  differences.note("PCIe", slot_of(baseline), slot_of(pool));
-  differences.note_reading("SM clock", pool, &GpuRecord::sm_clock_mhz, "MHz");
-  differences.note_reading("memory clock", pool, &GpuRecord::memory_clock_mhz, "MHz");
-  differences.note_reading("power limit", pool, &GpuRecord::power_limit_w, "W");
+  differences.note("PCIe", slot_of(*baseline.point), slot_of(*pool.point));
+  differences.note_reading("SM clock", *baseline.point, *pool.point, &GpuRecord::sm_clock_mhz,
+                           "MHz");
+  differences.note_reading("memory clock", *baseline.point, *pool.point,
+                           &GpuRecord::memory_clock_mhz, "MHz");
+  differences.note_reading("power limit", *baseline.point, *pool.point, &GpuRecord::power_limit_w,
+                           "W");
   if (pool.point->tuning != baseline.point->tuning && !pool.point->tuning.empty() &&
       !baseline.point->tuning.empty()) {
     differences.add("tuning", "other engines, fusions or layout, first for " +
@@ -90,6 +94,27 @@ void note_point(const PointPool& pool, bool both_ours, Differences& differences)
 
 std::string_view on_or_off(std::optional<bool> state) {
   return !state ? "" : *state ? "on" : "off";
+}
+
+void note_software(const System& before, const System& now, Differences& differences) {
+  differences.note(before.versions, now.versions);
+  differences.note("commit", before.commit, now.commit);
+  differences.note(before.settings, now.settings);
+}
+
+void note_routes(const ProbeCase& before, const ProbeCase& now, Differences& differences) {
+  differences.note("NCCL's transports", before.transports, now.transports);
+  differences.note("GPUDirect RDMA", on_or_off(before.gpu_direct_rdma),
+                   on_or_off(now.gpu_direct_rdma));
+}
+
+// Each value once, with commas.
+std::string of_ranks(const Reading& reading, std::string RankRecord::* member) {
+  std::set<std::string_view> values;
+  for (const RankRecord& rank : reading.input->results.system.ranks) {
+    if (!(rank.*member).empty()) values.insert(rank.*member);
+  }
+  return text::shortened(fmt::to_string(fmt::join(values, ",")), 200);
 }
 
 std::string cause_of(const ProbeCase& before, const ProbeCase& now) {
@@ -113,6 +138,31 @@ void add_causes(Comparison& comparison) {
   }
 }
 
+std::vector<std::string> differences_between(const Reading& before, const Reading& now) {
+  Differences differences;
+  note_software(before.input->results.system, now.input->results.system, differences);
+  differences.note("driver", of_ranks(before, &RankRecord::driver),
+                   of_ranks(now, &RankRecord::driver));
+  differences.note("host", before.host, now.host);
+  if (before.host == now.host) {
+    differences.note("GPUs", of_ranks(before, &RankRecord::uuid), of_ranks(now, &RankRecord::uuid));
+    differences.note("VBIOS", of_ranks(before, &RankRecord::vbios),
+                     of_ranks(now, &RankRecord::vbios));
+  }
+  if (now.point == nullptr) {
+    differences.note("link", before.entry->link, now.entry->link);
+    note_routes(*before.entry, *now.entry, differences);
+    return differences.texts();
+  }
+  differences.note("link", before.point->link, now.point->link);
+  differences.note("kernel_generation", before.curve->kernel_generation,
+                   now.curve->kernel_generation);
+  differences.note("PCIe", slot_of(*before.point), slot_of(*now.point));
+  differences.note_reading("power limit", *before.point, *now.point, &GpuRecord::power_limit_w,
+                           "W");
+  return differences.texts();
+}
+
 std::vector<std::string> differences_in(const Matchup& matchup,
                                         const std::vector<const CasePool*>& cases) {
   const Curve& before = matchup.baseline->identity;
@@ -127,18 +177,12 @@ std::vector<std::string> differences_in(const Matchup& matchup,
   };
   const bool both_ours = was_run(before) && was_run(now);
   if (both_ours) {
-    const System& old_system = matchup.baseline->input->results.system;
-    const System& system = matchup.system->input->results.system;
-    differences.note(old_system.versions, system.versions);
-    differences.note("commit", old_system.commit, system.commit);
-    differences.note(old_system.settings, system.settings);
+    note_software(matchup.baseline->input->results.system, matchup.system->input->results.system,
+                  differences);
   }
   for (const PointPool* pool : matchup.points) note_point(*pool, both_ours, differences);
   for (const CasePool* pool : cases) {
-    const ProbeCase& old_case = *pool->baseline->entry;
-    differences.note("NCCL's transports", old_case.transports, pool->entry->transports);
-    differences.note("GPUDirect RDMA", on_or_off(old_case.gpu_direct_rdma),
-                     on_or_off(pool->entry->gpu_direct_rdma));
+    note_routes(*pool->baseline->entry, *pool->entry, differences);
   }
   return differences.texts();
 }

@@ -11,9 +11,7 @@
 
 #include "analysis/compare/outliers.hpp"
 #include "analysis/compare/stages.hpp"
-#include "results/hosts.hpp"
 #include "results/naming.hpp"
-#include "results/scalar.hpp"
 #include "results/statistics.hpp"
 
 // Hosts against the median of the hosts that did the same work on the same card.
@@ -26,110 +24,53 @@ using namespace results;
 // training point, so most of the risk goes to the test of its mean over those.
 constexpr double kMeanRisk = 0.033;
 constexpr double kSingleWorkRisk = 0.005;
-
-struct Runs {
-  HostRate row;
-  std::vector<double> rates;
-  std::set<std::tuple<std::string, std::size_t, double>> counted;
-};
-
-// The link is left out: a host with a worse one belongs to the fleet, and should stand out in it.
-std::string fleet_key(const Curve& curve, const Point& point) {
-  const std::string buckets = curve.bucket_auto == true
-                                  ? "auto"
-                                  : fmt::format("{} {}", to_number(curve.overlap), curve.bucket_mb);
-  return fmt::format("{}\n{}\n{} {} {} {:9} {:9} {}\n{}\n{}\n{}\n{} {} {} {} {} {} {}", curve.model,
-                     curve.precision, to_number(curve.image_size), name_of(curve.scaling),
-                     to_number(curve.workload_version), to_number(point.batch_size), point.gpus,
-                     point.nodes.value_or(1), curve.gpu, curve.framework, name_of(curve.source),
-                     curve.device, curve.kernels, curve.kernel_generation,
-                     curve.allreduce_precision, buckets, curve.accumulate,
-                     to_number(curve.sequence_length));
-}
-
-// Empty for a case between two nodes, which belongs to neither.
-std::string host_of(const System& system, const ProbeCase& entry) {
-  if (!entry.rank) return hosts_of_first(system, entry.gpus);
-  const bool known = *entry.rank >= 0 && std::cmp_less(*entry.rank, system.ranks.size());
-  return known && entry.nodes.value_or(1) == 1 ? system.ranks[*entry.rank].host : "";
-}
+constexpr double kSplitRisk = 0.005;
 
 class FleetBuilder {
  public:
-  void add(const Input& input, const CompareOptions& options) {
-    const Results& file = input.results;
-    const auto names = [&](const std::string& name) {
-      return std::ranges::find(options.baselines, name) != options.baselines.end();
-    };
-    const HostRate origin{.input = &input, .named_baseline = names(input.name)};
-    run_ = run_identity(input);
-    for (std::size_t index = 0; index < file.curves.size(); ++index) {
-      for (const Point& point : file.curves[index].points) {
-        HostRate row = origin;
-        row.host = hosts_of(file, point);
-        row.curve = &file.curves[index];
-        row.point = &point;
-        row.status = point.status;
-        count("point " + fleet_key(*row.curve, point), row, index, point.images_per_sec.value);
-      }
+  void add(const Reading& reading, bool in_baseline) {
+    if (reading.host.empty()) return;
+    if (reading.input != input_) run_ = run_identity(*(input_ = reading.input));
+    Runs& runs = tasks_[Task(reading)][{reading.host, in_baseline}];
+    if (runs.rates.empty()) static_cast<Reading&>(runs.row) = reading;
+    runs.row.in_baseline = in_baseline;
+    runs.row.host_gpus = std::min(runs.row.host_gpus, reading.host_gpus);
+    if (!reading.has_rate()) {
+      runs.row.failed_run = reading.status;
+      return;
     }
-    for (std::size_t index = 0; index < file.probes.size(); ++index) add_probe(origin, index);
+    const Results& file = reading.input->results;
+    const auto place =
+        reading.curve ? reading.curve - file.curves.data() : reading.probe - file.probes.data();
+    if (runs.counted.emplace(run_, place, reading.rate).second) runs.rates.push_back(reading.rate);
   }
 
-  // Each work's hosts, in the order of the works' keys.
-  std::vector<std::vector<HostRate>> finish() {
-    std::vector<std::vector<HostRate>> works;
-    for (auto& work : works_) {
-      std::vector<HostRate>& hosts = works.emplace_back();
-      for (auto& [key, runs] : work.second) {
+  Fleet finish() {
+    Fleet fleet;
+    for (auto& [task, by_host] : tasks_) {
+      std::vector<HostRate>& hosts = fleet[task];
+      for (auto& [key, runs] : by_host) {
         // A host's runs in a baseline file give way to its newer ones, which sort just before them.
         if (!hosts.empty() && hosts.back().host == key.first) continue;
         runs.row.runs = runs.rates.size();
         runs.row.rate = runs.rates.size() == 1 ? runs.rates.front() : geometric_mean(runs.rates);
+        if (!runs.rates.empty()) runs.row.worst_rate = std::ranges::min(runs.rates);
         hosts.push_back(std::move(runs.row));
       }
     }
-    return works;
+    return fleet;
   }
 
  private:
-  // A host is as fast as its slowest GPU.
-  void add_probe(const HostRate& origin, std::size_t index) {
-    const Results& file = origin.input->results;
-    const Probe& probe = file.probes[index];
-    std::map<std::pair<std::string, std::string>, const ProbeCase*> slowest;
-    for (const ProbeCase& entry : probe.cases) {
-      if (entry.status == Status::unsupported || is_single_shot(entry)) continue;
-      const std::string key =
-          fmt::format("probe {}\n{}\n{:16} {:9}\n{}\n{}", probe.name, entry.variant, entry.size,
-                      entry.gpus, probe.gpu, name_of(probe.source));
-      const ProbeCase*& kept = slowest[{key, host_of(file.system, entry)}];
-      if (kept == nullptr || entry.status != Status::ok || entry.rate.value < kept->rate.value) {
-        kept = &entry;
-      }
-    }
-    for (const auto& [key, entry] : slowest) {
-      HostRate row = origin;
-      row.host = key.second;
-      row.probe = &probe;
-      row.entry = entry;
-      row.status = entry->status;
-      count(key.first, row, index, entry->rate.value);
-    }
-  }
+  struct Runs {
+    HostRate row;
+    std::vector<double> rates;
+    std::set<std::tuple<std::string, std::ptrdiff_t, double>> counted;
+  };
 
-  void count(const std::string& work, const HostRate& row, std::size_t index, double rate) {
-    if (row.host.empty()) return;
-    Runs& runs = works_[work][{row.host, row.named_baseline}];
-    if (runs.rates.empty()) runs.row = row;
-    if (row.status == Status::ok && is_rate(rate) &&
-        runs.counted.emplace(run_, index, rate).second) {
-      runs.rates.push_back(rate);
-    }
-  }
-
-  std::string run_;  // of the file being added
-  std::map<std::string, std::map<std::pair<std::string, bool>, Runs>> works_;
+  const Input* input_ = nullptr;  // these two are of the file being added
+  std::string run_;
+  std::map<Task, std::map<std::pair<std::string, bool>, Runs>> tasks_;
 };
 
 // `slower`, `faster` or none, for each logarithm of a rate.
@@ -144,16 +85,23 @@ std::vector<Verdict> outlier_verdicts(std::vector<double> values, double deviati
   return verdicts;
 }
 
-// Being an outlier is not enough: the difference must also be beyond the tolerance.
-void apply(Verdict outlier, double tolerance, HostRate& host) {
-  if ((outlier == Verdict::slower && host.ratio < 1 - tolerance) ||
-      (outlier == Verdict::faster && host.ratio > 1 + tolerance)) {
+// Being an outlier is not enough: the difference must also be large enough to matter.
+void apply(Verdict outlier, const CompareOptions& options, HostRate& host) {
+  const double limit =
+      std::fmax(1 - options.tolerance, std::fmin(options.fail_below.value_or(0), 1));
+  if ((outlier == Verdict::slower && host.ratio < limit) ||
+      (outlier == Verdict::faster && host.ratio > 1 + options.tolerance)) {
     host.verdict = outlier;
   }
 }
 
+struct Risks {
+  double outlier = 0;
+  double split = 0;
+};
+
 // Orders the hosts from the slowest, with those that have no rate first.
-void rank(std::vector<HostRate>& hosts, double tolerance, double risk) {
+void rank(std::vector<HostRate>& hosts, const CompareOptions& options, Risks risks) {
   std::ranges::stable_sort(hosts, {}, [](const HostRate& host) { return std::fmax(host.rate, 0); });
   const auto first =
       std::ranges::find_if(hosts, [](const HostRate& host) { return host.runs > 0; });
@@ -164,24 +112,31 @@ void rank(std::vector<HostRate>& hosts, double tolerance, double risk) {
     rates.push_back(host.rate);
     logarithms.push_back(std::log(host.rate));
   }
+  const Probe* probe = hosts.front().probe;
+  const double deviation = options.deviation(probe);
+  const std::size_t slow =
+      below_fastest_group(logarithms, deviation, std::log(collapse_ratio(probe)), risks.split);
+  // A few slow hosts hardly move the median.
+  const bool split = slow > 0 && 2 * slow >= rated.size();
+  if (split) rates.erase(rates.begin(), rates.begin() + static_cast<std::ptrdiff_t>(slow));
   const double middle = median(rates);
   for (HostRate& host : hosts) {
     host.median = middle;
     host.ratio = host.rate / middle;
-    host.fleet_size = rated.size();
-    host.failed = host.runs == 0 && rated.size() > hosts.size() / 2;
+    host.fleet_size = rates.size();
+    host.split = split;
+    host.failed = host.missing || (host.runs == 0 && rated.size() >= kSmallestGroup);
   }
   if (rated.size() < kFewestHosts) return;
-  const Probe* probe = hosts.front().probe;
-  const auto outliers =
-      outlier_verdicts(logarithms, probe ? assumed_deviation(*probe) : kAssumedDeviation, risk);
+  const auto outliers = outlier_verdicts(logarithms, deviation, risks.outlier);
   for (std::size_t i = 0; i < rated.size(); ++i) {
-    rated[i].verdict = std::abs(rated[i].ratio - 1) <= tolerance ? Verdict::same : Verdict::unclear;
-    apply(outliers[i], tolerance, rated[i]);
+    HostRate& host = rated[i];
+    host.verdict = std::abs(host.ratio - 1) <= options.tolerance ? Verdict::same : Verdict::unclear;
+    apply(i < slow ? Verdict::slower : outliers[i], options, host);
   }
 }
 
-void judge_means(std::vector<HostRate>& rows, double tolerance) {
+void judge_means(std::vector<HostRate>& rows, const CompareOptions& options) {
   std::map<std::string, std::vector<HostRate*>> by_host;
   for (HostRate& row : rows) {
     if (row.point != nullptr && row.verdict != Verdict::none) by_host[row.host].push_back(&row);
@@ -192,40 +147,49 @@ void judge_means(std::vector<HostRate>& rows, double tolerance) {
     for (const HostRate* row : entry.second) logarithms.push_back(std::log(row->ratio));
     means.push_back(mean(logarithms));
   }
-  const auto outliers = outlier_verdicts(means, kAssumedDeviation, kMeanRisk);
+  const auto outliers = outlier_verdicts(means, options.deviation(nullptr), kMeanRisk);
   auto outlier = outliers.begin();
   for (const auto& entry : by_host) {
-    for (HostRate* row : entry.second) apply(*outlier, tolerance, *row);
+    for (HostRate* row : entry.second) apply(*outlier, options, *row);
     ++outlier;
   }
 }
 
 }  // namespace
 
-std::string work_name(const HostRate& host) {
-  if (host.point != nullptr) return point_name(*host.curve, *host.point);
-  ProbeCase any_rank = *host.entry;
-  any_rank.rank = any_rank.peer = std::nullopt;
-  return case_name(*host.probe, any_rank);
-}
-
 bool is_fleet(const Comparison& comparison) {
-  return std::ranges::any_of(comparison.hosts,
-                             [](const HostRate& host) { return host.verdict != Verdict::none; });
+  return std::ranges::any_of(comparison.hosts, [](const HostRate& host) {
+    return host.verdict != Verdict::none || host.failed;
+  });
 }
 
-void add_hosts(const std::vector<Input>& inputs, Comparison& comparison) {
+std::string lack_text(const HostRate& host) {
+  if (!host.failed) {
+    return fmt::format("it has {}, and other hosts have {}", counted(host.host_gpus, "GPU"),
+                       host.usual_gpus);
+  }
+  return fmt::format("{} is {}, but ok on other hosts", work_name(host),
+                     host.missing ? "missing" : name_of(host.status));
+}
+
+void add_hosts(const std::vector<Reading>& readings, Comparison& comparison) {
   FleetBuilder builder;
-  for (const Input& input : inputs) builder.add(input, comparison.options);
-  std::vector<std::vector<HostRate>> works = builder.finish();
-  const bool trains = !works.empty() && works.front().front().point != nullptr;
-  const double risk =
-      (kSingleWorkRisk + (trains ? 0 : kMeanRisk)) / static_cast<double>(works.size());
-  for (std::vector<HostRate>& hosts : works) {
-    rank(hosts, comparison.options.tolerance, risk);
+  for (const Reading& reading : readings) {
+    builder.add(reading, comparison.is_baseline(*reading.input));
+  }
+  Fleet fleet = builder.finish();
+  add_missing_work(readings, comparison, fleet);
+  const auto tasks = static_cast<double>(fleet.size());
+  const auto points = static_cast<double>(
+      std::ranges::count_if(fleet, [](const auto& task) { return task.first.probe_case.empty(); }));
+  for (auto& [task, hosts] : fleet) {
+    // Probes have many cases, which must not take the points' share.
+    const double alike = task.probe_case.empty() ? points : tasks - points;
+    rank(hosts, comparison.options,
+         {(kSingleWorkRisk + (points > 0 ? 0 : kMeanRisk)) / tasks, kSplitRisk / alike});
     std::ranges::move(hosts, std::back_inserter(comparison.hosts));
   }
-  judge_means(comparison.hosts, comparison.options.tolerance);
+  judge_means(comparison.hosts, comparison.options);
 }
 
 }  // namespace scalebench::analysis

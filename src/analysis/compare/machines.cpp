@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <optional>
 #include <tuple>
 #include <utility>
 
@@ -24,7 +23,7 @@ const Machine* baseline_for(const Machine& machine, const std::vector<const Mach
   };
   const Machine* best = nullptr;
   for (const Machine* other : alike) {
-    if (!same_network(*machine.pool->curve, *other->pool->curve)) continue;
+    if (!machine.pool->work.network().matches(other->pool->work.network())) continue;
     if (best == nullptr || suitability(other) > suitability(best)) best = other;
   }
   return best;
@@ -35,14 +34,11 @@ const Machine* baseline_for(const Machine& machine, const std::vector<const Mach
 std::vector<std::vector<const PointPool*>> points_by_model(const Comparison& comparison) {
   std::map<const ComparedSystem*, std::size_t> places;
   for (const ComparedSystem& system : comparison.systems) places.emplace(&system, places.size());
-  using Key = std::tuple<std::string, bool, std::size_t, std::optional<int>, std::optional<int>,
-                         int, std::optional<int>>;
+  using Key = std::tuple<std::string, bool, std::size_t, Work>;
   std::map<Key, std::vector<const PointPool*>> groups;
   for (const PointPool* pool : comparison.by_work) {
     if (pool->launches.empty()) continue;
-    const Curve& curve = *pool->curve;
-    groups[{curve.model, !pool->system->baseline, places[pool->system], curve.image_size,
-            curve.workload_version, curve.accumulate, curve.sequence_length}]
+    groups[{pool->work.model, !pool->system->baseline, places[pool->system], pool->work.network()}]
         .push_back(pool);
   }
   std::vector<std::vector<const PointPool*>> ordered;
@@ -58,6 +54,13 @@ void pair_machines(std::deque<Machine>& machines) {
     if (machine.pool->system->baseline) alike.push_back(&machine);
     machine.baseline = baseline_for(machine, alike);
     if (machine.baseline == nullptr) continue;
+    if (const std::string why = why_bests_differ(*machine.pool, *machine.baseline->pool);
+        !why.empty()) {
+      machine.baseline = nullptr;
+      machine.unmatched = why;
+      machine.caveat += (machine.caveat.empty() ? "" : " ") + why;
+      continue;
+    }
     machine.speedup = machine.rate.value / machine.baseline->rate.value;
     for (const std::string& caveat : caveats_of({{machine.pool, machine.baseline->pool}})) {
       machine.like_for_like = false;

@@ -40,10 +40,10 @@ std::vector<PointPair> best_pairs(const Points& own, const Points& baseline) {
   for (const PointPool* pool : own) {
     const PointPool* rival = nullptr;
     for (const PointPool* other : std::ranges::equal_range(baseline, key(pool), {}, key)) {
-      if (!same_network(*pool->curve, *other->curve)) continue;
+      if (!pool->work.network().matches(other->work.network())) continue;
       if (rival == nullptr || other->rate.value > rival->rate.value) rival = other;
     }
-    if (rival != nullptr) pairs.push_back({pool, rival});
+    if (rival != nullptr && why_bests_differ(*pool, *rival).empty()) pairs.push_back({pool, rival});
   }
   return pairs;
 }

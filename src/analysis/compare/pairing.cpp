@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <tuple>
 
@@ -14,10 +15,8 @@ namespace {
 
 using namespace results;
 
-bool agree_or_unstated(std::optional<int> a, std::optional<int> b) { return !a || !b || a == b; }
-
 bool same_work(const CasePool& /*a*/, const CasePool& /*b*/) { return true; }
-bool same_work(const PointPool& a, const PointPool& b) { return same_network(*a.curve, *b.curve); }
+bool same_work(const PointPool& a, const PointPool& b) { return a.work.matches(b.work); }
 
 int shared_method(const CasePool& a, const CasePool& b) {
   return a.entry->nodes == b.entry->nodes ? 1 : 0;
@@ -29,16 +28,30 @@ int shared_method(const PointPool& a, const PointPool& b) {
          int{a.curve->allreduce_precision == b.curve->allreduce_precision};
 }
 
+// A system that has been renamed belongs with a baseline whose label no other system bears.
 template <typename P>
-auto suitability(const P& pool, const P& baseline) {
-  return std::tuple(likeness(*pool.system, *baseline.system), shared_method(pool, baseline),
+auto suitability(const P& pool, const P& baseline, const std::set<std::string>& new_labels) {
+  const std::string& label = baseline.system->identity.label;
+  const bool free = label == pool.system->identity.label || !new_labels.contains(label);
+  return std::tuple(likeness(*pool.system, *baseline.system), free, shared_method(pool, baseline),
                     baseline.launches.size());
+}
+
+// Of two like baselines with one label, the faster counts, whichever file came first.
+template <typename P>
+bool suits_better(const P& pool, const P& one, const P& other,
+                  const std::set<std::string>& new_labels) {
+  const auto order = suitability(pool, one, new_labels) <=> suitability(pool, other, new_labels);
+  if (order != 0) return order > 0;
+  return one.system->identity.label == other.system->identity.label &&
+         one.rate.value > other.rate.value;
 }
 
 // `alike` has its baselines first. A baseline label that did the work twice, with other software
 // or another method, is compared with its first.
 template <typename P>
-const P* baseline_for(const P& pool, const std::vector<P*>& alike) {
+const P* baseline_for(const P& pool, const std::vector<P*>& alike,
+                      const std::set<std::string>& new_labels) {
   if (pool.system->in_baseline_file) return nullptr;
   const P* best = nullptr;
   for (const P* other : alike) {
@@ -46,39 +59,32 @@ const P* baseline_for(const P& pool, const std::vector<P*>& alike) {
     if (!same_work(pool, *other)) continue;
     if (pool.system->baseline) {
       if (other->system->identity.label == pool.system->identity.label) return other;
-    } else if (best == nullptr || suitability(pool, *other) > suitability(pool, *best)) {
+    } else if (best == nullptr || suits_better(pool, *other, *best, new_labels)) {
       best = other;
     }
   }
   return best;
 }
 
-// The baseline systems whose points, or probes, were run again on the same machine or card.
-template <typename P>
-std::set<const ComparedSystem*> rerun_systems(const std::deque<P>& pools) {
-  std::set<const ComparedSystem*> systems;
-  for (const P& pool : pools) systems.insert(pool.system);
-  std::set<const ComparedSystem*> rerun;
-  for (const ComparedSystem* old : systems) {
-    const Curve& before = old->identity;
-    for (const ComparedSystem* now : systems) {
-      const bool same_card = !before.gpu.empty() && before.gpu == now->identity.gpu;
-      if (old->baseline && !now->baseline && before.framework == now->identity.framework &&
-          (before.label == now->identity.label || same_card)) {
-        rerun.insert(old);
-      }
-    }
-  }
-  return rerun;
-}
-
-Judgement judgement_of(const PointPool& pool, double tolerance) {
-  return judge(pool.baseline->launches, pool.launches, tolerance);
-}
-
-Judgement judgement_of(const CasePool& pool, double tolerance) {
+// Under a gate, its ratio wins over the tolerance, and doubt excuses only a small loss.
+Judgement judge_pool(const Pool& pool, const Pool& baseline, const Probe* probe,
+                     const CompareOptions& options) {
   Judgement judgement =
-      judge(pool.baseline->launches, pool.launches, tolerance, assumed_deviation(*pool.probe));
+      judge(baseline.launches, pool.launches, options.tolerance, options.deviation(probe));
+  const double least = std::fmin(options.fail_below.value_or(0), 1);
+  if (is_clearly_under(judgement.speedup, least) ||
+      judgement.speedup.value < std::fmin(least, collapse_ratio(probe))) {
+    judgement.verdict = Verdict::slower;
+  }
+  return judgement;
+}
+
+Judgement judgement_of(const PointPool& pool, const CompareOptions& options) {
+  return judge_pool(pool, *pool.baseline, nullptr, options);
+}
+
+Judgement judgement_of(const CasePool& pool, const CompareOptions& options) {
+  Judgement judgement = judge_pool(pool, *pool.baseline, pool.probe, options);
   if (judgement.assumed && is_single_shot(*pool.entry)) {
     return {{judgement.speedup.value}, Verdict::unclear, true};
   }
@@ -86,19 +92,15 @@ Judgement judgement_of(const CasePool& pool, double tolerance) {
 }
 
 template <typename P>
-void pair_alike(std::vector<P*>& alike, double tolerance,
-                const std::set<const ComparedSystem*>& rerun) {
+void pair_alike(std::vector<P*>& alike, const CompareOptions& options,
+                const std::set<std::string>& new_labels) {
   if (alike.size() > kMaxSystems) {
     throw InputError(fmt::format("one point was run in over {} ways; compare fewer", kMaxSystems));
   }
   std::ranges::stable_partition(alike, [](const P* pool) { return pool->system->baseline; });
   for (P* pool : alike) {
-    pool->baseline = baseline_for(*pool, alike);
-    if (pool->baseline != nullptr) pool->judgement = judgement_of(*pool, tolerance);
-    pool->dropped = rerun.contains(pool->system) && !pool->launches.empty() &&
-                    std::ranges::none_of(alike, [&](const P* other) {
-                      return !other->system->baseline && same_work(*pool, *other);
-                    });
+    pool->baseline = baseline_for(*pool, alike, new_labels);
+    if (pool->baseline != nullptr) pool->judgement = judgement_of(*pool, options);
   }
 }
 
@@ -128,22 +130,11 @@ void name_variants(const std::vector<PointPool*>& alike) {
   }
 }
 
-// `run --explain` takes only some of the probes. The others in a file of `probe` are not missing.
-void excuse_probes_not_taken(Comparison& comparison) {
-  std::set<std::string_view> taken;
-  for (const CasePool& pool : comparison.cases) {
-    if (pool.system->baseline) continue;
-    if (pool.input->results.curves.empty()) return;
-    taken.insert(pool.probe->name);
-  }
-  for (CasePool& pool : comparison.cases) {
-    if (pool.input->results.curves.empty() && !taken.contains(pool.probe->name)) {
-      pool.dropped = false;
-    }
-  }
-}
-
 void add_pairing_notices(Comparison& comparison) {
+  const std::string few_runs = fmt::format(
+      "a side has under three runs, so the interval assumes {:.2g}% between runs, and adds the "
+      "scatter that the runs show",
+      100 * comparison.options.deviation(nullptr));
   std::map<std::string_view, std::size_t> counts;
   for (const PointPool& pool : comparison.points) {
     if (pool.baseline == nullptr) {
@@ -162,12 +153,7 @@ void add_pairing_notices(Comparison& comparison) {
     }
     if (!pool.point->batch_size) ++counts["neither side states its batch size, which may differ"];
     if (other.precision.empty()) ++counts["neither side states its precision, which may differ"];
-    if (pool.judgement.assumed) {
-      ++counts
-          ["a side has under three runs, so the interval assumes 1% between runs, and adds the "
-           "scatter "
-           "that the runs show"];
-    }
+    if (pool.judgement.assumed) ++counts[few_runs];
   }
   for (const auto& [text, count] : counts) {
     comparison.notices.push_back(fmt::format("For {}, {}.", counted(count, "point"), text));
@@ -181,35 +167,29 @@ void add_pairing_notices(Comparison& comparison) {
 
 }  // namespace
 
-bool same_network(const Curve& a, const Curve& b) {
-  return a.model == b.model && a.accumulate == b.accumulate &&
-         a.sequence_length == b.sequence_length && agree_or_unstated(a.image_size, b.image_size) &&
-         agree_or_unstated(a.workload_version, b.workload_version);
+bool same_card(const ComparedSystem& a, const ComparedSystem& b) {
+  return (a.card == b.card && !a.card->name.empty()) ||
+         (a.identity.gpu == b.identity.gpu && !a.identity.gpu.empty());
 }
 
 int likeness(const ComparedSystem& system, const ComparedSystem& baseline) {
   const Curve& a = system.identity;
   const Curve& b = baseline.identity;
-  return 4 * int{a.label == b.label} + 2 * int{a.framework == b.framework} +
-         int{a.source == b.source};
+  return 8 * int{a.label == b.label} + 4 * int{same_card(system, baseline)} +
+         2 * int{a.framework == b.framework} + int{a.source == b.source};
 }
 
-void pair_pools(double tolerance, Comparison& comparison) {
-  const std::set<const ComparedSystem*> rerun = rerun_systems(comparison.points);
-
-  using Work = std::tuple<std::string, std::string, Scaling, int, int, long long, int>;
-  std::map<Work, std::vector<PointPool*>> by_work;
+void pair_pools(Comparison& comparison) {
+  std::set<std::string> new_labels;
+  for (const ComparedSystem& system : comparison.systems) {
+    if (!system.baseline) new_labels.insert(system.identity.label);
+  }
+  std::map<std::pair<Work, int>, std::vector<PointPool*>> by_work;
   for (PointPool& pool : comparison.points) {
-    const Curve& curve = *pool.curve;
-    // The global batch keeps a strong curve's points together.
-    const long long sharers = curve.scaling == Scaling::strong ? pool.point->gpus : 1;
-    by_work[{curve.model, curve.precision, curve.scaling, curve.accumulate,
-             curve.sequence_length.value_or(0), pool.point->batch_size.value_or(0) * sharers,
-             pool.point->gpus}]
-        .push_back(&pool);
+    by_work[{pool.work.as_all_state_it().on_any_gpus(), pool.work.gpus}].push_back(&pool);
   }
   for (auto& [work, alike] : by_work) {
-    pair_alike(alike, tolerance, rerun);
+    pair_alike(alike, comparison.options, new_labels);
     name_variants(alike);
     comparison.by_work.insert(comparison.by_work.end(), alike.begin(), alike.end());
   }
@@ -217,9 +197,7 @@ void pair_pools(double tolerance, Comparison& comparison) {
   std::map<std::string, std::vector<CasePool*>> by_case;
   for (CasePool& pool : comparison.cases)
     by_case[case_key(*pool.probe, *pool.entry)].push_back(&pool);
-  const std::set<const ComparedSystem*> reprobed = rerun_systems(comparison.cases);
-  for (auto& entry : by_case) pair_alike(entry.second, tolerance, reprobed);
-  excuse_probes_not_taken(comparison);
+  for (auto& entry : by_case) pair_alike(entry.second, comparison.options, new_labels);
   add_pairing_notices(comparison);
 }
 

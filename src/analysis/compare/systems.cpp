@@ -55,14 +55,15 @@ std::string label_list(const std::set<std::string>& labels) {
   return text::shortened(fmt::format("'{}'", fmt::join(labels, "', '")), 600);
 }
 
+// Imported figures are marked by a column or a hatch instead.
+std::string marked_name(const std::string& label, results::Source source) {
+  const bool marked = source == results::Source::predicted || source == results::Source::shared_gpu;
+  return marked ? fmt::format("{} ({})", label, name_of(source)) : label;
+}
+
 void name_systems(Comparison& comparison) {
   for (ComparedSystem& system : comparison.systems) {
-    system.name = system.identity.label;
-    // Imported figures are marked by a column or a hatch; these two must never pass unnoticed.
-    const results::Source source = system.identity.source;
-    if (source == results::Source::predicted || source == results::Source::shared_gpu) {
-      system.name += fmt::format(" ({})", name_of(source));
-    }
+    system.name = marked_name(system.identity.label, system.identity.source);
   }
   tell_apart(comparison.systems, short_framework);
   tell_apart(comparison.systems, [](const auto& system) { return system.identity.gpu; });
@@ -95,7 +96,7 @@ void price_systems(const CompareOptions& options, Comparison& comparison) {
   }
   for (ComparedSystem& system : comparison.systems) {
     const auto own = given.find(system.identity.label);
-    system.price = own == given.end() ? spec_of(system.identity).launch_price_usd : own->second;
+    system.price = own == given.end() ? system.card->launch_price_usd : own->second;
     system.launch_price = own == given.end() && !std::isnan(system.price);
   }
 }

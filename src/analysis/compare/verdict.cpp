@@ -101,6 +101,12 @@ Judgement judge(std::span<const Estimate> baseline, std::span<const Estimate> ca
   return {speedup, verdict, assumed};
 }
 
+bool is_clearly_under(const Estimate& speedup, double least) {
+  return speedup.value < least && speedup.high < std::fmax(least, 1);
+}
+
+double collapse_ratio(const results::Probe* probe) { return probe == nullptr ? 0.8 : 0.6; }
+
 double assumed_deviation(const results::Probe& probe) {
   // Arithmetic at full rate meets the power limit, and the clock then settles anew in each run.
   constexpr double kArithmeticDeviation = 0.05;

@@ -32,6 +32,13 @@ Judgement judge(std::span<const results::Estimate> baseline,
                 std::span<const results::Estimate> candidate, double tolerance,
                 double assumed_deviation = kAssumedDeviation);
 
+// Whether a speed-up is under the ratio of a gate, by more than chance. Under a ratio of 1, it is
+// enough that there surely is a loss.
+bool is_clearly_under(const results::Estimate& speedup, double least);
+
+// No doubt excuses a rate at this share of the usual one. `probe` is null for training.
+double collapse_ratio(const results::Probe* probe);
+
 // The scatter between runs of a probe that is assumed where too few runs show it.
 double assumed_deviation(const results::Probe& probe);
 

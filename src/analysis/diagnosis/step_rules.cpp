@@ -6,11 +6,12 @@
 #include <cmath>
 #include <map>
 #include <set>
-#include <tuple>
+#include <utility>
 
 #include "analysis/diagnosis/rules.hpp"
 #include "results/naming.hpp"
 #include "results/roofline.hpp"
+#include "results/work.hpp"
 
 namespace scalebench::analysis {
 namespace {
@@ -121,8 +122,7 @@ Findings what_bounds_the_step(const results::Results& results) {
 
 Findings why_fp16_gained(const results::Results& results) {
   const auto work = [](const Curve& curve, const Point& point) {
-    return std::tuple(curve.label, curve.model, curve.image_size, curve.accumulate,
-                      curve.sequence_length, point.batch_size, point.gpus);
+    return std::pair(curve.label, results::Work(curve, point).in_any_precision());
   };
   std::map<decltype(work({}, {})), const Point*> in_fp32;
   for (const Curve& curve : results.curves) {

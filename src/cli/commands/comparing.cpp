@@ -56,9 +56,10 @@ Options Comparing::options() {
 void Comparing::include_baseline_files() {
   for (std::string& baseline : choices.baselines) {
     std::error_code error;
-    if (!std::filesystem::is_regular_file(baseline, error)) continue;
+    if (!std::filesystem::is_regular_file(baseline, error) && !analysis::is_shipped(baseline))
+      continue;
     const auto listed = std::ranges::find_if(paths, [&](const std::string& path) {
-      return std::filesystem::equivalent(path, baseline, error);
+      return path == baseline || std::filesystem::equivalent(path, baseline, error);
     });
     if (listed == paths.end()) {
       paths.push_back(baseline);
@@ -89,7 +90,7 @@ std::vector<analysis::Input> Comparing::load() const {
       }
     }
   }
-  if (left_out && !choices.by_host) {
+  if (left_out && choices.rows != analysis::Rows::hosts && choices.rows != analysis::Rows::runs) {
     print_notices(
         {"to save memory, the layers' profiles are read only from baseline files and "
          "from the first " +

@@ -44,6 +44,7 @@ void prepare_chart_files(const report::Page& page, const ReportOptions& options)
 }
 
 ExitCode write_report(ReportOptions& options) {
+  options.comparing.choices.rows = analysis::Rows::open;
   options.comparing.include_baseline_files();
   measure::OutputFile file = options.output.claim(options.comparing.paths);
   const std::vector<analysis::Input> inputs = options.comparing.load();

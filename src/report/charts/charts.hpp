@@ -26,18 +26,22 @@ struct Mark {
 
 enum class Stroke : std::uint8_t { solid, dashed, none, guide };
 
+enum class Markers : std::uint8_t { large, small, none };
+
 struct Series {
   std::string name;  // empty keeps it out of the legend
   std::size_t style = 0;
   Stroke stroke = Stroke::solid;  // a guide is thin and grey, and has no markers
   bool hollow = false;
   std::vector<Mark> marks;
+  Markers markers = Markers::large;
 };
 
-enum class Scale : std::uint8_t { percent, decades, doublings, bytes, linear };
+// `linear` starts at zero, and `close` near the values. `dates` are seconds since 1970.
+enum class Scale : std::uint8_t { percent, decades, doublings, bytes, linear, close, dates };
 
 constexpr bool is_logarithmic(Scale scale) {
-  return scale != Scale::linear && scale != Scale::percent;
+  return scale == Scale::decades || scale == Scale::doublings || scale == Scale::bytes;
 }
 
 struct Axis {

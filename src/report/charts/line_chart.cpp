@@ -95,9 +95,13 @@ std::string to_svg(const LineChart& chart) {
   const Ruler x(chart.x.scale, across.least, across.most, kPlotLeft, kPlotRight);
   const Ruler y(chart.y.scale, up.least, up.most, top + kPlotHeight, top);
   draw_axes(svg, chart, x, y, top);
+  // A cloud of small marks would hide the lines.
+  for (const Series& series : chart.series) {
+    if (series.markers == Markers::small) draw_marks(svg, series, x, y);
+  }
   for (const Series& series : chart.series) draw_line(svg, series, x, y);
   for (const Series& series : chart.series) {
-    draw_marks(svg, series, x, y);
+    if (series.markers != Markers::small) draw_marks(svg, series, x, y);
     if (series.name.empty()) continue;
     const auto [left, middle] = svg.legend_entry(series.name);
     if (series.stroke != Stroke::none)

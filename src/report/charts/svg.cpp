@@ -24,6 +24,7 @@ constexpr std::string_view kStyleSheet =
     ".chart .guide{fill:none;stroke:var(--soft);stroke-width:1;stroke-dasharray:2 2}"
     ".chart .dashed{stroke-dasharray:6 4}.chart .solid{fill:var(--c);stroke:var(--paper)}"
     ".chart .hollow{fill:var(--paper);stroke:var(--c);stroke-width:1.6}"
+    ".chart .dot{fill:var(--c);opacity:.6}.chart .ring{fill-opacity:0;stroke:var(--c)}"
     ".chart .hatch{stroke:var(--paper);stroke-opacity:.5;stroke-dasharray:1 6;"
     "pointer-events:none}"
     ".chart .solid:hover,.chart .hollow:hover{stroke:var(--ink)}"
@@ -115,6 +116,13 @@ void Svg::box(double x, double y, double width, double height, std::string_view 
 }
 
 void Svg::marker(double x, double y, const Series& series, std::string_view hover) {
+  if (series.markers == Markers::none) return;
+  if (series.markers == Markers::small) {
+    body_ +=
+        fmt::format("<circle cx=\"{:.1f}\" cy=\"{:.1f}\" r=\"2\" class=\"dot{} s{}\">{}</circle>\n",
+                    x, y, series.hollow ? " ring" : "", series.style, hover_text(hover));
+    return;
+  }
   body_ += fmt::format("<path d=\"M{:.1f} {:.1f}{}\" class=\"{} s{}\">{}</path>\n", x, y,
                        kMarkers.at(series.style), series.hollow ? "hollow" : "solid", series.style,
                        hover_text(hover));

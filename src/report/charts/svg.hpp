@@ -61,7 +61,10 @@ class Ruler {
   [[nodiscard]] const std::vector<Tick>& ticks() const { return ticks_; }
 
  private:
+  [[nodiscard]] double round_step(double range) const;
   void lay_out_linear(double most, bool percent);
+  void lay_out_close(double least, double most);
+  void lay_out_dates(double least, double most);
   void lay_out_decades(double least, double most);
   void lay_out_doublings(double least, double most, bool bytes);
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <tuple>
 
+#include "report/comparison/history_text.hpp"
 #include "report/comparison/text.hpp"
 #include "report/record_cells.hpp"
 #include "results/naming.hpp"
@@ -19,15 +20,33 @@ using analysis::Verdict;
 
 constexpr std::size_t kHostsNamed = 10;
 
-bool is_bad(const HostRate& host) { return host.failed || host.verdict == Verdict::slower; }
+bool is_bad(const HostRate& host) {
+  return host.lacks_something() || host.verdict == Verdict::slower;
+}
 
 std::string fault_of(const HostRate& host) {
-  if (host.failed) {
-    return fmt::format("{} has no rate for {}: it is {}.", host.host, work_name(host),
-                       name_of(host.status));
+  if (host.lacks_something()) return fmt::format("On {}, {}.", host.host, lack_text(host));
+  return fmt::format(
+      "{} is slower than the fleet: {:.2f} of the median{} for {}.", host.host, host.ratio,
+      host.split ? fmt::format(" of the {} fastest hosts", host.fleet_size) : "", work_name(host));
+}
+
+std::vector<std::string> failure_sentences(const Comparison& comparison, std::size_t most) {
+  std::map<std::string, const analysis::StoredFailure*> first;
+  for (const analysis::StoredFailure& failure : comparison.failures) {
+    if (comparison.is_baseline(*failure.input)) continue;
+    first.emplace(failure.host.empty() ? failure.input->name : failure.host, &failure);
   }
-  return fmt::format("{} is slower than the fleet: {:.2f} of the median for {}.", host.host,
-                     host.ratio, work_name(host));
+  std::vector<std::string> sentences;
+  for (const auto& [name, failure] : first) {
+    if (sentences.size() == most) {
+      sentences.back() += fmt::format(" Failures are stored for {} more.", first.size() - most);
+      break;
+    }
+    sentences.push_back(fmt::format("{} {}, {}{}", failure->host.empty() ? "In" : "On", name,
+                                    failure->text, failure->text.ends_with('.') ? "" : "."));
+  }
+  return sentences;
 }
 
 }  // namespace
@@ -49,39 +68,48 @@ std::vector<const HostRate*> worst_of_each_host(const Comparison& comparison) {
   return ranked;
 }
 
+std::string_view standing_of(const HostRate& host) {
+  if (host.missing) return "missing";
+  if (host.usual_gpus > 0) return "fewer GPUs";
+  return host.runs > 0 ? name_of(host.verdict) : name_of(host.status);
+}
+
 Table host_table(const std::vector<const HostRate*>& hosts) {
   Table table{.key_columns = {"host", "work"}};
   for (const HostRate* host : hosts) {
-    const bool trains = host->point != nullptr;
-    const double factor = trains ? in_rate_unit(*host->curve, 1) : 1;
-    table.add(
-        {{"host", cell_of(host->host)},
-         {"work", cell_of(work_name(*host))},
-         {"rate", figure_cell(factor * host->rate)},
-         {"median", figure_cell(factor * host->median)},
-         {"unit", text_cell(trains ? rate_unit(*host->curve) : host->entry->unit)},
-         {"ratio", number_cell(host->ratio, 3)},
-         {"verdict", text_cell(host->runs > 0 ? name_of(host->verdict) : name_of(host->status))},
-         {"source",
-          unless(results::Source::measured, trains ? host->curve->source : host->probe->source)}});
+    table.add({{"host", cell_of(host->host)},
+               {"work", cell_of(work_name(*host))},
+               {"rate", figure_cell(shown_rate(*host, host->rate))},
+               {"median", figure_cell(shown_rate(*host, host->median))},
+               {"unit", text_cell(shown_unit(*host))},
+               {"ratio", number_cell(host->ratio, 3)},
+               {"verdict", text_cell(standing_of(*host))},
+               {"source", unless(results::Source::measured, host->source())}});
   }
   return table;
 }
 
-std::vector<std::string> fleet_sentences(const Comparison& comparison) {
-  if (!is_fleet(comparison)) return {};
+std::vector<std::string> fault_sentences(const Comparison& comparison, std::size_t most) {
+  std::vector<std::string> sentences = failure_sentences(comparison, most);
   std::vector<const HostRate*> bad = worst_of_each_host(comparison);
   const std::size_t hosts = bad.size();
   std::erase_if(bad, [](const HostRate* host) { return !is_bad(*host); });
-  if (bad.empty()) {
-    return {fmt::format("None of the {} hosts is clearly slower than the fleet's median.", hosts)};
+  for (std::size_t i = 0; i < std::min(bad.size(), most); ++i) {
+    const std::string opening = fmt::format("Of {} hosts, {} {} out. ", hosts, bad.size(),
+                                            bad.size() == 1 ? "stands" : "stand");
+    sentences.push_back((i == 0 ? opening : "") + fault_of(*bad[i]));
   }
-  std::vector<std::string> sentences;
-  for (const HostRate* host : bad) {
-    if (sentences.size() < kHostsNamed) sentences.push_back(fault_of(*host));
+  return sentences;
+}
+
+std::vector<std::string> fleet_sentences(const Comparison& comparison) {
+  if (!is_fleet(comparison)) return {};
+  std::vector<std::string> sentences = fault_sentences(comparison, kHostsNamed);
+  if (std::ranges::none_of(comparison.hosts, is_bad)) {
+    sentences.push_back(
+        fmt::format("None of the {} hosts is clearly slower than the fleet's median.",
+                    worst_of_each_host(comparison).size()));
   }
-  sentences.front().insert(0, fmt::format("Of {} hosts, {} {} out. ", hosts, bad.size(),
-                                          bad.size() == 1 ? "stands" : "stand"));
   return sentences;
 }
 

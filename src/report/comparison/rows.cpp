@@ -4,6 +4,7 @@
 #include <map>
 
 #include "report/alarm_cell.hpp"
+#include "report/comparison/history_text.hpp"
 #include "report/comparison/text.hpp"
 #include "report/record_cells.hpp"
 #include "results/hosts.hpp"
@@ -152,12 +153,12 @@ Row full_row(const analysis::HostRate& host, Findings& findings) {
           {"median", cell_of(host.median)},
           {"ratio", cell_of(host.ratio)},
           {"verdict", text_cell(name_of(host.verdict))},
-          {"status", cell_of(host.status)},
+          {"status", host.missing ? text_cell("missing") : cell_of(host.status)},
           {"launches", number_cell(static_cast<double>(host.runs))},
           {"label", trains ? member(host.curve, &Curve::label) : cell_of(host.probe->label)},
           {"gpu", trains ? member(host.curve, &Curve::gpu) : cell_of(host.probe->gpu)},
           {"source", trains ? member(host.curve, &Curve::source) : cell_of(host.probe->source)},
-          {"started", cell_of(start_of(file, host.point ? *host.point : unknown))},
+          {"started", cell_of(start_of(file, host.point && !host.missing ? *host.point : unknown))},
           {"file", cell_of(host.input->name)},
           {"alarms", alarm_cell(entry->second, on_host)},
           {"accumulate", member(host.curve, &Curve::accumulate)},
@@ -167,6 +168,7 @@ Row full_row(const analysis::HostRate& host, Findings& findings) {
 }  // namespace
 
 Table full_comparison_table(const Comparison& comparison, ComparisonView view) {
+  if (view == ComparisonView::time) return full_run_table(comparison);
   // A blank row names the columns, so that a table with no rows still has its header.
   const analysis::ComparedSystem system;
   const analysis::Input input;
@@ -186,7 +188,7 @@ Table full_comparison_table(const Comparison& comparison, ComparisonView view) {
     }
   } else if (view == ComparisonView::host) {
     Findings findings;
-    table.add(full_row(analysis::HostRate{.input = &input}, findings));
+    table.add(full_row(analysis::HostRate{{.input = &input}}, findings));
     for (const auto& host : comparison.hosts) table.add(full_row(host, findings));
   } else if (view == ComparisonView::machine) {
     const PointPool pool{blank, &curve, &point};

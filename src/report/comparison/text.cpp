@@ -7,6 +7,7 @@
 #include <iterator>
 #include <set>
 
+#include "report/comparison/history_text.hpp"
 #include "report/record_cells.hpp"
 #include "report/summary.hpp"
 #include "results/naming.hpp"
@@ -116,6 +117,7 @@ std::string machine_overview(const Comparison& comparison, Format format) {
 std::string host_overview(const Comparison& comparison, Format format) {
   std::vector<std::string> verdict = fleet_sentences(comparison);
   if (verdict.empty()) {
+    verdict = fault_sentences(comparison, kHostsShown);
     verdict.emplace_back(
         "No host is judged: that takes three hosts with the same work and the same card. Results "
         "files name their hosts, and CSV does so in a column `hosts`.");
@@ -123,7 +125,7 @@ std::string host_overview(const Comparison& comparison, Format format) {
   // Probes have dozens of cases for each host, so only those that stand out are listed.
   std::vector<const analysis::HostRate*> rows;
   for (const analysis::HostRate& host : comparison.hosts) {
-    const bool stands_out = host.failed || host.verdict == analysis::Verdict::slower;
+    const bool stands_out = host.lacks_something() || host.verdict == analysis::Verdict::slower;
     if (host.point != nullptr || stands_out) rows.push_back(&host);
   }
   std::vector<std::string> notes;
@@ -136,14 +138,30 @@ std::string host_overview(const Comparison& comparison, Format format) {
          render_list("Notes", notes, format);
 }
 
+std::string history_overview(const Comparison& comparison, bool every_run, Format format) {
+  std::vector<std::string> verdict = history_sentences(comparison);
+  std::ranges::move(fault_sentences(comparison, kHostsShown), std::back_inserter(verdict));
+  std::vector<std::string> notes = comparison.history_notices;
+  if (!every_run) notes.emplace_back("--by time lists every run, and --by point pools them.");
+  if (!comparison.points.empty() && !comparison.cases.empty()) {
+    notes.emplace_back("Probes are listed only if they changed; --by time --format csv has all.");
+  }
+  return verdict_list(verdict, format) +
+         render_titled("Rates over time", history_table(comparison), format) +
+         (every_run ? render_titled("Runs", run_table(comparison), format) : "") +
+         render_list("Notes", notes, format);
+}
+
 }  // namespace
 
 std::vector<std::string> comparison_notes(const Comparison& comparison) {
   std::vector<std::string> notes = comparison.notices;
+  std::ranges::copy(comparison.history_notices, std::back_inserter(notes));
   const auto any_point = [&](const auto& test) {
     return std::ranges::any_of(comparison.points, test);
   };
-  if (comparison.matchups.empty()) notes.emplace_back(kNothingCompared);
+  if (comparison.matchups.empty() && !comparison.opens_on_history)
+    notes.emplace_back(kNothingCompared);
   if (any_point([](auto& pool) { return !pool.caveat.empty(); })) {
     notes.emplace_back("(!) marks a speed-up that is not like for like. The verdict says why.");
   }
@@ -172,7 +190,11 @@ std::string render_comparison(const Comparison& comparison, ComparisonView view,
   std::string out;
   switch (view) {
     case ComparisonView::point:
-      out = overview(comparison, format);
+      out = comparison.opens_on_history ? history_overview(comparison, false, format)
+                                        : overview(comparison, format);
+      break;
+    case ComparisonView::time:
+      out = history_overview(comparison, true, format);
       break;
     case ComparisonView::layer:
       out = changed_layers(comparison, SIZE_MAX, format);

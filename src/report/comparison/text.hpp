@@ -13,7 +13,7 @@
 namespace scalebench::report {
 
 // What a row of `compare` is.
-enum class ComparisonView : std::uint8_t { point, layer, probe, machine, host };
+enum class ComparisonView : std::uint8_t { point, layer, probe, machine, host, time };
 
 // What `compare` prints. For people it starts with the verdict.
 std::string render_comparison(const analysis::Comparison& comparison, ComparisonView view,
@@ -38,16 +38,20 @@ std::vector<std::string> machine_notes(const std::deque<analysis::Machine>& mach
 
 // Each host's row that is furthest under the fleet's median, the worst host first.
 std::vector<const analysis::HostRate*> worst_of_each_host(const analysis::Comparison& comparison);
+std::string_view standing_of(const analysis::HostRate& host);
 Table host_table(const std::vector<const analysis::HostRate*>& hosts);
 
-// The hosts that stand out, or that none does. Empty unless three hosts did the same work.
+// The stored failures and the hosts that stand out, at most this many of each.
+std::vector<std::string> fault_sentences(const analysis::Comparison& comparison, std::size_t most);
+
+// Those, or that no host stands out. Empty unless three hosts did the same work.
 std::vector<std::string> fleet_sentences(const analysis::Comparison& comparison);
 
 // How each system's probes came out against the baseline's, with any cause that is known.
 std::vector<std::string> probe_sentences(const analysis::Comparison& comparison);
 
-// The whole answer, the most important first: about the budget, the fleet, each matchup, machines
-// with unlike GPU counts, and the probes. Empty if nothing is compared.
+// The whole answer, the most important first: about the budget, the fleet, lasting changes, each
+// matchup, machines with unlike GPU counts, and the probes. Empty if nothing is compared.
 std::vector<std::string> verdict_sentences(const analysis::Comparison& comparison);
 
 // The speed-up and the winner per dollar, for each precision and best against best, and then any
@@ -56,6 +60,9 @@ std::string matchup_sentence(const analysis::Matchup& matchup);
 
 // One for each machine that has a baseline, over the models that the two share.
 std::vector<std::string> machine_sentences(const analysis::Comparison& comparison);
+
+// One for each system that shares a model with the baseline, but no fair comparison.
+std::vector<std::string> unmatched_sentences(const analysis::Comparison& comparison);
 
 // Empty with no budget.
 std::vector<std::string> budget_sentences(const analysis::Comparison& comparison);

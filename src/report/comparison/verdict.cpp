@@ -8,6 +8,7 @@
 #include <tuple>
 #include <utility>
 
+#include "report/comparison/history_text.hpp"
 #include "report/comparison/text.hpp"
 #include "results/naming.hpp"
 #include "results/statistics.hpp"
@@ -207,6 +208,17 @@ Sentences machine_sentences(const Comparison& comparison) {
   return duel_sentences(comparison.machines, false);
 }
 
+Sentences unmatched_sentences(const Comparison& comparison) {
+  std::set<const ComparedSystem*> told;
+  for (const Matchup& matchup : comparison.matchups) told.insert(matchup.system);
+  Sentences sentences;
+  for (const Machine& machine : comparison.machines) {
+    if (machine.unmatched.empty() || !told.insert(machine.pool->system).second) continue;
+    sentences.push_back(machine.unmatched);
+  }
+  return sentences;
+}
+
 Sentences budget_sentences(const Comparison& comparison) {
   if (!comparison.options.budget) return {};
   const std::string opening = fmt::format("For {}, ", dollars(*comparison.options.budget));
@@ -233,13 +245,16 @@ Sentences budget_sentences(const Comparison& comparison) {
 
 Sentences verdict_sentences(const Comparison& comparison) {
   Sentences sentences = budget_sentences(comparison);
-  append(sentences, fleet_sentences(comparison));
+  append(sentences,
+         is_fleet(comparison) ? fleet_sentences(comparison) : fault_sentences(comparison, 1));
+  append(sentences, change_sentences(comparison));
   for (const Matchup& matchup : comparison.matchups) {
     if (std::string text = matchup_sentence(matchup); !text.empty()) {
       sentences.push_back(std::move(text));
     }
   }
   append(sentences, duel_sentences(comparison.machines, true));
+  append(sentences, unmatched_sentences(comparison));
   append(sentences, probe_sentences(comparison));
   return sentences;
 }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "analysis/compare/outliers.hpp"
+#include "report/comparison/history_text.hpp"
 #include "report/comparison/text.hpp"
 #include "report/html/markup.hpp"
 #include "results/naming.hpp"
@@ -29,16 +30,13 @@ constexpr std::size_t kSlowStyle = 1;
 
 Bar host_bar(const HostRate& host) {
   const bool slow = host.verdict == Verdict::slower;
-  const bool trains = host.point != nullptr;
-  const double factor = trains ? in_rate_unit(*host.curve, 1) : 1;
-  const std::string hover =
-      fmt::format("{}: {}: {} {}, and the fleet's median is {}", host.host, work_name(host),
-                  figure(factor * host.rate), trains ? rate_unit(*host.curve) : host.entry->unit,
-                  figure(factor * host.median));
+  const std::string hover = fmt::format("{}: {}: {} {}, and the fleet's median is {}", host.host,
+                                        work_name(host), figure(shown_rate(host, host.rate)),
+                                        shown_unit(host), figure(shown_rate(host, host.median)));
   return {.label = host.host,
           .segments = {{host.ratio, slow ? kSlowStyle : kUsualStyle, hover}},
           .figure = fmt::format("{:.2f}×{}", host.ratio, slow ? ", slower" : ""),
-          .source = trains ? host.curve->source : host.probe->source};
+          .source = host.source()};
 }
 
 Charts slowest_hosts_chart(const std::vector<const HostRate*>& hosts, std::size_t most) {
@@ -65,7 +63,7 @@ bool is_one_fleet(const Comparison& comparison) {
   }
   std::set<const analysis::Input*> files;
   for (const HostRate& host : comparison.hosts) {
-    if (host.verdict != Verdict::none) files.insert(host.input);
+    if (host.verdict != Verdict::none || host.failed) files.insert(host.input);
   }
   return cards.size() == 1 && files.size() >= analysis::kFewestHosts &&
          !comparison.options.budget && comparison.options.baselines.empty();
@@ -89,17 +87,15 @@ Overview with_fleet(Overview overview, const Comparison& comparison) {
   const std::vector<const HostRate*> hosts = worst_of_each_host(comparison);
   const std::string sentence = fleet_sentences(comparison).front();
   if (!is_one_fleet(comparison)) {
-    const HostRate& worst = *hosts.front();
-    if (worst.failed || worst.verdict == Verdict::slower) overview.verdict += " " + sentence;
+    if (!fault_sentences(comparison, 1).empty()) overview.verdict += " " + sentence;
     return overview;
   }
   Overview fleet{.verdict = sentence};
   for (const HostRate* host : hosts) {
     if (fleet.table.rows.size() == kHostsInOverview) break;
-    fleet.table.add(
-        {{"host", text_cell(text::shortened(host->host, kLongestHostName))},
-         {"of the median", percent_cell(host->ratio)},
-         {"verdict", text_cell(host->runs > 0 ? name_of(host->verdict) : name_of(host->status))}});
+    fleet.table.add({{"host", text_cell(text::shortened(host->host, kLongestHostName))},
+                     {"of the median", percent_cell(host->ratio)},
+                     {"verdict", text_cell(standing_of(*host))}});
   }
   fleet.notes = {fmt::format("The slowest {} of {} hosts, each on its worst work.",
                              fleet.table.rows.size(), hosts.size())};

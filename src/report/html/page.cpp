@@ -16,6 +16,7 @@
 #include "report/html/acceptance.hpp"
 #include "report/html/findings.hpp"
 #include "report/html/fleet_section.hpp"
+#include "report/html/history_section.hpp"
 #include "report/html/markup.hpp"
 #include "report/html/overview.hpp"
 #include "report/html/sections.hpp"
@@ -74,6 +75,10 @@ std::string probe_tables(const Comparison& comparison) {
 }
 
 constexpr auto kSections = std::to_array<Section>({
+    {"history", "Rates over time",
+     "Each run, and the rate that it usually had. A lasting change has three runs or more on each "
+     "side.",
+     history_charts, history_tables},
     {"fleet", "Hosts against the fleet",
      "Each host on its worst work, against the median of the hosts with the same work and GPU.",
      fleet_charts, fleet_tables},
@@ -216,6 +221,9 @@ std::string date_line(const std::vector<analysis::Input>& inputs, std::string_vi
 
 std::string overview_notes(const Overview& overview, const Comparison& comparison) {
   std::vector<std::string> notes = overview.notes;
+  if (const auto unmatched = unmatched_sentences(comparison); !unmatched.empty()) {
+    notes.push_back(unmatched.front());
+  }
   std::set<results::Source> sources;
   for (const auto& system : comparison.systems) sources.insert(system.identity.source);
   sources.erase(results::Source::measured);
@@ -268,7 +276,8 @@ Page make_page(const Comparison& comparison, const std::vector<analysis::Input>&
   };
 
   const std::string title = heading.title.empty() ? default_title(comparison) : heading.title;
-  const Overview overview = with_fleet(overview_of(comparison), comparison);
+  const Overview overview =
+      with_history(with_fleet(overview_of(comparison), comparison), comparison);
   const std::vector<FindingGroup> findings = ranked_findings(comparison, inputs);
   const bool alarm = std::ranges::any_of(findings, &FindingGroup::alarm);
   page.html =
