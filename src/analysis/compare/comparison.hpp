@@ -13,7 +13,7 @@
 #include "analysis/compare/history/history.hpp"
 #include "analysis/compare/readings.hpp"
 #include "analysis/compare/verdict.hpp"
-#include "analysis/gpu_catalogue.hpp"
+#include "cards/gpu_catalogue.hpp"
 #include "analysis/import/import.hpp"
 
 namespace scalebench::analysis {
