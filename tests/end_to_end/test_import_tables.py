@@ -192,8 +192,9 @@ def test_a_rate_with_a_compiler_is_kept_apart(scalebench):
 
 
 def test_a_column_for_each_card_gives_that_cards_points(scalebench):
-    text = "| Model Name |\u00a0RTX\u00a03080 | RTX 4080 | 2x RTX 4080 (img/s) |\n|---|---|---|---|\n"
-    text += "| ResNet50 | 700.0 | 950.0 (+35.7%) | 1800 (1.9x) |\n| VGG16 | 350.0 | 540.0 (+54.3%) | |\n"
+    text = "| Model Name |\u00a0RTX\u00a03080 | RTX 4080 | 2x RTX 4080 (img/s) |\n|-|-|-|-|\n"
+    text += "| ResNet50 | 700.0 | 950.0 (+35.7%) | 1800 (1.9x) |\n"
+    text += "| VGG16 | 350.0 | 540.0 (+54.3%) | |\n"
     assert read(scalebench, text, "gpu model gpus images_per_sec")[0] == [
         ("RTX 3080", "resnet50", 1, 700),
         ("RTX 4080", "resnet50", 1, 950),
