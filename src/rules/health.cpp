@@ -16,7 +16,7 @@
 namespace scalebench::rules {
 namespace {
 
-// Those for which NVIDIA's Xid catalogue asks for a reset, a restart or a repair, or which it calls
+// Those for which NVIDIA's Xid catalogue asks for a reset, a reboot or a repair, or which it calls
 // fatal or a halt. 92 is here too, because it comes before worse errors.
 constexpr auto kFaultXids = std::to_array<std::pair<std::size_t, std::string_view>>({
     {46, "it stopped processing"},
@@ -35,6 +35,7 @@ constexpr auto kFaultXids = std::to_array<std::pair<std::size_t, std::string_vie
     {136, "a link failed to train"},
     {140, "an unrecovered ECC error"},
     {143, "a failure to start"},
+    {151, "a failure to rotate its keys"},
     {154, "the driver asked for a reset or a reboot"},
     {155, "an NVLink error"},
     {156, "a part of it was retired"},
@@ -77,6 +78,14 @@ Verdict judge_other_xids(device::Xids xids) {
           fmt::format("The kernel's log has Xid {}, which need not be the hardware's fault. See "
                       "NVIDIA's Xid catalogue.",
                       fmt::join(unknown, ", "))};
+}
+
+// For a card that the catalogue lacks. A PCIe card with as many links as the H20 says so in its
+// name.
+bool is_named_as_a_module(const std::string& gpu, int ports) {
+  constexpr int kLinksOfAModule = 18;
+  return text::contains(gpu, "SXM") ||
+         (ports >= kLinksOfAModule && !text::contains(gpu, "PCI") && !text::contains(gpu, "NVL"));
 }
 
 }  // namespace
@@ -156,7 +165,7 @@ Verdict judge_nvlinks(const std::string& gpu, const device::Health& health,
   const int ports = health.nvlinks.value_or(up);
   const analysis::GpuSpec* listed = analysis::find_gpu(gpu);
   const int of_model = listed == nullptr ? 0 : std::min(listed->board_nvlinks, ports);
-  const bool module = of_model > 0 || text::contains(gpu, "SXM");
+  const bool module = of_model > 0 || is_named_as_a_module(gpu, ports);
   const auto unknown = [&](const char* why) -> Verdict {
     return {Status::skip, why, static_cast<double>(up)};
   };

@@ -100,8 +100,8 @@ Verdict judge_pcie_width(const Load& load, const device::Board& board) {
             fmt::format("Its slot is wired with {} lanes. The card could use {}.", most, of_card),
             lanes, most, "its slot"};
   }
-  // The GPUs of a board with NVSwitches are all wired alike.
-  if (board.nvswitch && lanes < board.most_pcie_width) {
+  // The GPUs of a board with NVSwitches are all wired alike. Of only two, neither is the odd one.
+  if (board.nvswitch && board.like_gpus > 2 && lanes < board.most_pcie_width) {
     return failure(fmt::format("It has {} PCIe lanes, and other GPUs of its board have {}.", lanes,
                                board.most_pcie_width),
                    kSlot, lanes, board.most_pcie_width, "the node's like GPUs");

@@ -92,6 +92,17 @@ TEST(Verdicts, TheLinksOfAGpuInMigModeAreNotJudged) {
   EXPECT_EQ(script.outcome("GPU-0-6", Check::nvlinks).status, Status::pass);
 }
 
+TEST(Verdicts, UnlistedCardsWithNoLinkUpFailOnlyIfTheyAreModules) {
+  for (const auto& [name, failures] : {std::pair{"NVIDIA H20", 8},
+                                       {"NVIDIA A800-SXM4-80GB", 8},
+                                       {"NVIDIA H200 NVL", 0},
+                                       {"NVIDIA H800 PCIe", 0}}) {
+    ScriptedCheck script =
+        check_of({changed("faulty/nvlinks-down", {{"name", name}})}, check::Level::quick);
+    EXPECT_THAT(script.run(), testing::SizeIs(failures)) << name;
+  }
+}
+
 TEST(Verdicts, ARingIsExpectedOnlyIfNcclDidNotUseSharp) {
   ScriptedCheck script = check_of({node_named("healthy/no-nvls")});
   script.run();

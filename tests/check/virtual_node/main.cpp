@@ -34,6 +34,7 @@ cli::ExitCode check_described_node(std::vector<std::string> words) {
   std::optional<NodeFolder> folder;
   if (words.size() < 2 || words[1] != "--worker") {
     folder.emplace(NodeDescription(words.front()));
+    std::fputs("virtual_node: no hardware is measured; the rates are the file's\n", stderr);
     setenv(kFileVariable, std::filesystem::absolute(words.front()).c_str(), 1);
     setenv(kFolderVariable, folder->path().c_str(), 1);
   }
