@@ -75,7 +75,7 @@ step() {
 
 # The lists are written from the results, which the check saves as it goes.
 write_lists() {
-  local file row node list files=("$REPORT"/results*.h5)
+  local file row node list files=("$REPORT"/attempt-*.h5 "$REPORT"/results.h[5])
   local -A verdict_of reasons_of
   local text='"?((\\.|[^"\\])*)"?'
   local failure="^ *\\{\"host\": $text, .*\"uuid\": $text, \"check\": $text, \"status\": \"fail\""
@@ -110,7 +110,6 @@ conclude() {
     printf '\n%s nodes: %s\n' "${list^}" "$(wc --lines <"$REPORT/$list.txt")"
     cat "$REPORT/$list.txt"
   done
-  wait # for srun, or Slurm takes a minute to clear up
   [[ ! -s $REPORT/bad.txt ]] || exit 3
   [[ ! -s $REPORT/unchecked.txt ]] || exit 1
   exit 0
@@ -216,6 +215,6 @@ for attempt in 1 2 3; do
     find_cut_off
   fi
   if ((${#present[@]} == before || ${#present[@]} == 0 || attempt == 3)) || ! has_time; then break; fi
-  [[ ! -e $REPORT/results.h5 ]] || mv -- "$REPORT/results.h5" "$REPORT/results-$attempt.h5"
+  [[ ! -e $REPORT/results.h5 ]] || mv -- "$REPORT/results.h5" "$REPORT/attempt-$attempt.h5"
 done
 conclude

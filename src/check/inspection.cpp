@@ -200,6 +200,7 @@ class Inspection {
     wait_until([&] { return crew_.leads() && crew_.now() >= until; }, false);
     Findings all = findings();
     all.complete = true;
+    all.outnumbered = crew_.outnumbered();
     leading_.record(all);
   }
 

@@ -17,6 +17,7 @@ struct Findings {
   std::vector<NodeEvidence> nodes;
   std::map<int, std::string> gone;  // by place: why the node gave no answer, in whole sentences
   bool complete = false;
+  bool outnumbered = false;  // most nodes are gone, or else this one is cut off from them
 };
 
 // These are called on the rank that leads: the first that still answers.

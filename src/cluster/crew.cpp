@@ -62,6 +62,13 @@ void Crew::handle(int from, Envelope envelope, std::string bytes) {
 
 bool Crew::is_silent(int rank) const { return now_ - members_[rank].heard_at > patience_; }
 
+int Crew::followers(double heard_within) const {
+  const auto follows = [&](const Member& member) {
+    return !member.lost && member.follows && now_ - member.heard_at <= heard_within;
+  };
+  return 1 + static_cast<int>(std::count_if(members_.begin() + rank_ + 1, members_.end(), follows));
+}
+
 void Crew::follow(int leader) {
   leader_ = leader;
   orders_taken_ = orders_done_ = 0;
@@ -101,15 +108,9 @@ void Crew::send_news() {
   beat(leader_);
   if (meeting_) beat(meeting_->partner);
   if (!leads()) return;
-  int followers = 0;
-  for (int rank = rank_; rank < std::ssize(members_); ++rank) {
-    beat(rank);
-    const Member& member = members_[rank];
-    const bool recent = now_ - member.heard_at < patience_ / 2;
-    if (rank == rank_ || (!member.lost && member.follows && recent)) ++followers;
-  }
+  for (int rank = rank_; rank < std::ssize(members_); ++rank) beat(rank);
   // Two parts that were cut off from each other must not dismiss each other.
-  if (2 * followers <= std::ssize(members_)) return;
+  if (2 * followers(patience_ / 2) <= std::ssize(members_)) return;
   for (const int rank : std::exchange(undismissed_, {})) send(rank, {.kind = Kind::dismissal});
 }
 

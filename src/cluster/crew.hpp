@@ -38,8 +38,9 @@ class Crew {
   [[nodiscard]] int losses() const { return losses_; }
   [[nodiscard]] std::size_t changes() const { return changes_; }  // of states, and losses
 
-  // A leader that has lost most ranks may be the one that is cut off, while the rest go on.
-  [[nodiscard]] bool outnumbered() const { return 2 * losses_ > std::ssize(members_); }
+  // Whether under half of the ranks are known to follow this one. It may then be the one that is
+  // cut off, while the rest go on.
+  [[nodiscard]] bool outnumbered() const { return 2 * followers(patience_) < std::ssize(members_); }
 
   // Two ranks that were given one order can talk. Its `number` keeps their meetings apart.
   void meet(int partner, int number);
@@ -82,6 +83,7 @@ class Crew {
   void watch_members();
   void send_news();
   [[nodiscard]] bool is_silent(int rank) const;
+  [[nodiscard]] int followers(double heard_within) const;  // with this rank
 
   Post& post_;
   const int rank_;

@@ -85,6 +85,7 @@ TEST(Crew, ARankThatIsCutOffDoesNotBlameTheOthers) {
     ASSERT_EQ(leader, alone == 0 ? 1 : 0);
     EXPECT_EQ(paper.crews[leader].losses(), 1);
     EXPECT_TRUE(paper.crews[leader].is_lost(alone));
+    EXPECT_TRUE(paper.crews[alone].outnumbered()) << "before it has given up the others too";
   }
 }
 

@@ -220,3 +220,25 @@ def test_a_frozen_node_fails_alone_even_if_it_is_the_first(
     assert sum(row["check"] == "network" and row["measured"] is not None for row in others) == 3
     # A rehearsal's network rates wander with the machine's load.
     assert {row["check"] for row in others if row["status"] == "fail"} <= {"network"}
+
+
+def test_a_node_that_is_cut_off_leaves_the_others_record_alone(
+    scalebench: Program, four_hosts: list[str]
+) -> None:
+    """mpirun cannot end that node's rank, which finds that all the others are silent."""
+    cut_off = FREEZER.replace("kill -STOP $$", "ip link set eth0 down").replace(
+        'exec "$@"', '"$@"; touch "$(uname -n).ended"'
+    )
+    options = ["--level", "burn-in", "--duration", "3", "--timeout", "5", "-o", "out.h5"]
+    command = [*four_hosts, "sh", "-c", cut_off, "host1", *scalebench.command(*CHECK, *options)]
+    process = scalebench.spawn(command)
+    assert "devices" in process.stderr.readline()
+    (scalebench.folder / "go").touch()
+    deadline = time.monotonic() + 280
+    while not (scalebench.folder / "host1.ended").exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.5)
+    process.kill()
+    rows = stored_rows(scalebench, "out.h5")
+    assert [row["host"] for row in rows if "no sign of life" in str(row["message"])] == ["host1"]
+    assert [path.name for path in scalebench.folder.glob("*.h5")] == ["out.h5"]

@@ -318,12 +318,13 @@ def test_acceptance_refuses_what_it_cannot_honour(slurm, options, settings, caus
     assert not folder.exists()
 
 
-def test_acceptance_keeps_its_lists_and_rows_when_it_is_stopped(slurm):
+def test_acceptance_keeps_its_lists_and_rows_when_it_is_stopped(three_nodes):
+    slurm = three_nodes
     job = slurm.submit(["--nodes=2"], "acceptance.sbatch", ["--device=cpu"], BURN_IN_SECONDS="600")
     folder = slurm.folder / f"scalebench-{job}"
     slurm.wait_until((folder / "results.h5").exists, job)
     slurm("scancel", job)  # with the signals of a time limit
-    assert "Unchecked nodes: 2" in slurm.finish(job, "CANCELLED")
+    slurm.wait_until(lambda: "Bad nodes: 0" in slurm.log(job), job)
     assert (folder / "unchecked.txt").read_text() == "node1\nnode2\n"
     assert "0 of 2 nodes accepted" in (folder / "report.html").read_text()
 
@@ -353,3 +354,17 @@ def test_acceptance_loses_only_the_node_in_trouble(three_nodes, trouble):
     assert code == 3 and (folder / "good.txt").read_text() == "node1\nnode3\n", log
     assert re.fullmatch(f"node2\tgpus: .*{reason}.*\n", (folder / "bad.txt").read_text()), log
     assert "2 of 3 nodes accepted" in (folder / "report.html").read_text()
+
+
+def test_the_health_check_drains_a_node_that_freezes_in_its_job(three_nodes):
+    slurm = three_nodes
+    (slurm.folder / "trouble.sh").write_text(
+        '[ "$SLURMD_NODENAME" != node2 ] || ' + ONCE_SAVED.format("STOP") + '\nexec "$@"\n'
+    )
+    settings = {"SCALEBENCH": f"sh trouble.sh {slurm.program.binary}", "REPORT": "."}
+    settings |= {"STATE": "state", "FAILURES_TO_DRAIN": "1"}
+    options = "--device cpu --level burn-in --timeout 10 -o results.h5 --duration".split()
+    job = slurm.submit(["--nodes=3"], "health-check.sh", [*options, 1000], **settings)
+    assert "time limit" in slurm.finish(job, "FAILED")
+    log = slurm.finish(slurm.submit(["--nodes=3"], "health-check.sh", [*options, 5], **settings))
+    assert list(drained(slurm)) == ["node2"], log

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstdio>
 #include <ctime>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <system_error>
@@ -140,15 +141,21 @@ class Recorder {
       if (!request.baseline.empty()) baseline_ = check::load_baseline(request.baseline);
     });
     baseline_ = results::unpack<results::Results>(world.broadcast(results::pack(baseline_), 0));
+    started_ =
+        world.broadcast(fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr))), 0);
   }
 
   [[nodiscard]] const results::Results& baseline() const { return baseline_; }
   [[nodiscard]] ExitCode code() const { return code_; }
 
   void record(const check::Findings& findings) {
+    if (findings.outnumbered && others_have_reported()) {
+      code_ = fail(ExitCode::gate, "this node is cut off, and the others have saved the results");
+      return;
+    }
     const results::Results results = results_of(findings);
     const bool worth_keeping = checks_anything(results);
-    const std::string save_error = worth_keeping ? save(results) : "";
+    const std::string save_error = worth_keeping ? save(results, findings.outnumbered) : "";
     if (!findings.complete) {
       if (worth_keeping) cluster::print_on_interruption(printed(results, findings));
       return;
@@ -173,7 +180,7 @@ class Recorder {
         check::as_results(findings.nodes, rows_of(findings, request_.tests.level, baseline_));
     results.complete = findings.complete;
     results.command = cluster::command_line();
-    results.started = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(started_));
+    results.started = started_;
     results.options = {
         {"level", kLevels.at(static_cast<std::size_t>(request_.tests.level))},
         {"duration", request_.burn_seconds ? fmt::to_string(*request_.burn_seconds) : ""},
@@ -185,14 +192,32 @@ class Recorder {
     return results;
   }
 
-  // Gives the error, if any. A rank that has taken over cannot have the lock, which is rank 0's.
-  std::string save(const results::Results& results) {
+  [[nodiscard]] bool others_have_reported() const {
+    if (!results::looks_like_hdf5(request_.output.path)) return false;
+    try {
+      const results::Results saved = results::load(request_.output.path);
+      return saved.complete && saved.started == started_;
+    } catch (const InputError&) {
+      return false;
+    }
+  }
+
+  // Gives the error, if any. A rank that has taken over cannot have the lock, which is rank 0's. If
+  // it is outnumbered, the others may still be writing the output.
+  std::string save(const results::Results& results, bool outnumbered) {
+    std::filesystem::path path = request_.output.path;
+    if (path.empty()) return "";
     try {
       if (file_) {
         file_->save(results);
-      } else if (!request_.output.path.empty()) {
-        results::save(results, request_.output.path);
+        return "";
       }
+      if (outnumbered) {
+        path.replace_extension(
+            fmt::format("{}{}", cluster::host_name(), path.extension().string()));
+        print_notices({"most nodes do not answer, so the results go to " + path.string()});
+      }
+      results::save(results, path);
       return "";
     } catch (const std::system_error& error) {
       return error.what();
@@ -224,7 +249,7 @@ class Recorder {
   }
 
   const CheckRequest& request_;
-  const std::time_t started_ = std::time(nullptr);
+  std::string started_;
   std::optional<measure::OutputFile> file_;  // on rank 0
   results::Results baseline_;
   ExitCode code_ = ExitCode::success;
