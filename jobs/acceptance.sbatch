@@ -205,7 +205,10 @@ for attempt in 1 2 3; do
   check
   code=0 crashed=''
   [[ ! -s $calls/.first ]] || read -r code crashed <"$calls/.first"
-  ((code != 2)) || { rm -r -- "$REPORT" && exit 2; }
+  if ((code == 2)); then
+    [[ -e $REPORT/results.h5 || -e $REPORT/attempt-1.h5 ]] || rm -r -- "$REPORT"
+    exit 2
+  fi
   if is_complete; then break; fi
   before=${#present[@]}
   roll_call

@@ -118,4 +118,10 @@ std::vector<std::string> require_fit(const results::Results& baseline, const std
   return notices;
 }
 
+bool went_unused(const results::Results& checked) {
+  const auto is_rate = [](const results::CheckRecord& row) { return row.unit.ends_with("/s"); };
+  return std::ranges::any_of(checked.checks, is_rate) &&
+         std::ranges::count(checked.checks, "the baseline", &results::CheckRecord::source) == 0;
+}
+
 }  // namespace scalebench::check

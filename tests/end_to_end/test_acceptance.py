@@ -92,6 +92,14 @@ def test_it_opens_with_the_count_and_gives_each_failure_its_remedy(scalebench):
     assert "gpu0032 1650000000310," in text
 
 
+def test_nodes_with_the_same_marks_share_a_row_of_a_long_grid(scalebench):
+    hosts = [f"n{number}.site" for number in range(1, 121)]
+    name = write_check(scalebench, "in.h5", hosts, {("n7.site", 0, "ecc"): ("fail", "")})
+    page = page_of(scalebench, name)
+    assert re.findall("<tr><th>(.*?)</th><td", page) == ["n7.site", "group 1: 119 nodes"]
+    assert "Group 1: n1.site to n6.site, n8.site to n120.site<" in page
+
+
 def test_a_later_pass_forgives_a_failure_but_a_skip_does_not(scalebench):
     def verdict(*files):
         return re.search(r"\d+ of \d+ nodes accepted", page_of(scalebench, *files))[0]

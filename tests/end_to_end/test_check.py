@@ -136,6 +136,10 @@ def test_a_baseline_is_refused_if_it_is_the_output_has_failures_or_fits_no_case(
         file["probes/memory/size"][0] *= 2
         file["probes/gemm/size"][0] *= 2
     assert "none of the rates" in refusal("--baseline", "good.h5")
+    with h5py.File(good, "r+") as file:
+        file["probes/gemm/size"][0] /= 2
+        file["probes/gemm/variant"][0] = "fp16"  # which the CPU does not use
+    assert "no rate in good.h5" in scalebench(*CHECK, "--baseline", "good.h5", code=2).stderr
 
 
 def stored_rows(scalebench: Program, name: str) -> list[dict[str, object]]:

@@ -243,6 +243,11 @@ class Recorder {
       return fail(ExitCode::gate, fmt::format("{} of {} checks failed", results.alarms.size(),
                                               results.checks.size()));
     }
+    if (!request_.baseline.empty() && check::went_unused(results)) {
+      return fail(ExitCode::bad_input,
+                  fmt::format("--baseline: no rate in {} is of a case that this check measured",
+                              request_.baseline));
+    }
     if (checks_anything(results)) return ExitCode::success;
     print_notices({"nothing could be checked. " + results.checks.back().message});
     return ExitCode::failure;

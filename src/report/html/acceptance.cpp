@@ -17,6 +17,7 @@
 #include "report/html/acceptance_grid.hpp"
 #include "report/html/markup.hpp"
 #include "report/views.hpp"
+#include "results/hosts.hpp"
 #include "results/naming.hpp"
 #include "results/statistics.hpp"
 
@@ -56,8 +57,8 @@ overflow-wrap:anywhere;min-width:7em}
 .grid td{padding:3px 0}.grid tr>:nth-child(2){display:none}
 .grid tr>:first-child{min-width:5em;padding:1px 2px}.grid tr:has(.failed)>th{color:var(--alarm)}}
 @media print{.grid,.key{print-color-adjust:exact}h2,h3,h2+p{break-after:avoid}
-.failure p,.signature{break-inside:avoid}.record table,table.grid{font-size:9px}
-.grid th,.grid td{min-width:14px}.grid tr>:first-child{position:static;background:none}
+.failure p,.signature,.record .table{break-inside:avoid}.record table,table.grid{font-size:9px}
+.grid th,.grid td{min-width:14px;line-height:1.1}.grid tr>:first-child{position:static;background:none}
 .signature{display:flex;gap:2em;margin:3.5em 0 1.5em}
 .signature span{flex:1;border-top:1px solid var(--ink)}}
 </style>
@@ -169,7 +170,7 @@ std::string nodes_not_accepted(CheckedNodes nodes) {
   }
   std::vector<std::string> reasons;
   for (const auto& [reason, hosts] : unchecked)
-    reasons.push_back(fmt::format("{}: {}", fmt::join(hosts, ", "), reason));
+    reasons.push_back(fmt::format("{}: {}", results::host_ranges(hosts), reason));
   return titled_part(
              "failures", "Failures",
              failures[0] + folded(fmt::format("{} more failed nodes", failed - kFailedNodesInView),
@@ -288,6 +289,21 @@ std::string rates_of_older_files(CheckedNodes nodes) {
   return html;
 }
 
+std::string commands_of(CheckedNodes nodes) {
+  std::map<std::string, std::string> first_starts;  // by command
+  for (const CheckedNode& node : nodes) {
+    const results::Results& file = *node.file;
+    if (file.command.empty()) continue;
+    std::string& start =
+        first_starts[fmt::format("{} (build {})", file.command, file.system.commit)];
+    if (start.empty() || file.started < start) start = file.started;
+  }
+  std::vector<std::string> lines;
+  for (const auto& [command, start] : first_starts) lines.push_back(start + ": " + command);
+  std::ranges::sort(lines);
+  return html_list(lines);
+}
+
 }  // namespace
 
 std::string acceptance_record(std::vector<CheckedNode> nodes, const std::string& date_line) {
@@ -306,10 +322,11 @@ std::string acceptance_record(std::vector<CheckedNode> nodes, const std::string&
   details += titled_part("stored-rates", "Stored rates", rates_of_older_files(nodes));
   const std::string hardware = hardware_of(nodes);
   return std::string(kRecordStyle) + record_opening(nodes, date_line) + nodes_not_accepted(nodes) +
+         "<div "
+         "class=\"signature\"><span>Name</span><span>Date</span><span>Signature</span></div>\n" +
          titled_part("grid", "Nodes against checks", acceptance_grid(nodes)) +
-         "<div class=\"signature\"><span>Name</span><span>Date</span><span>Signature</span></div>\n"
-         "<div class=\"record\">\n" +
-         details + titled_part("hardware", "Hardware", hardware) + "</div>\n";
+         "<div class=\"record\">\n" + details + titled_part("hardware", "Hardware", hardware) +
+         titled_part("commands", "How it was checked", commands_of(nodes)) + "</div>\n";
 }
 
 }  // namespace scalebench::report

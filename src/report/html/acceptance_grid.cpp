@@ -1,7 +1,6 @@
 #include "report/html/acceptance_grid.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +10,7 @@
 
 #include "report/charts/svg.hpp"
 #include "report/table.hpp"
+#include "results/hosts.hpp"
 
 namespace scalebench::report {
 namespace {
@@ -18,7 +18,8 @@ namespace {
 using results::CheckedNode;
 using results::CheckStatus;
 
-// About one printed page. Past this, accepted nodes with the same marks share a row.
+// About one printed page. Past this, nodes with the same marks share a row. Failed nodes are the
+// last to do so.
 constexpr std::size_t kMostGridRows = 64;
 
 struct GridMark {
@@ -73,15 +74,19 @@ std::string acceptance_grid(std::span<const CheckedNode> nodes) {
   if (nodes.empty()) return "";
   const std::vector<std::string_view> columns = grid_columns(nodes);
   if (columns.empty()) return "";
-  std::vector<std::pair<std::string, std::vector<std::string>>> rows;  // the cells, and the hosts
+  std::vector<std::pair<std::string, std::vector<std::string_view>>>
+      rows;  // the cells, and the hosts
   std::map<std::string, std::size_t> shared;
+  constexpr auto kFailed = results::Acceptance::failed;
+  const auto failed =
+      static_cast<std::size_t>(std::ranges::count(nodes, kFailed, &CheckedNode::verdict));
   for (const CheckedNode& node : nodes) {
     const std::string cells = grid_cells(node, columns);
     const bool shares =
-        nodes.size() > kMostGridRows && node.verdict == results::Acceptance::accepted;
+        nodes.size() > kMostGridRows && (node.verdict != kFailed || failed > kMostGridRows);
     const std::size_t row = shares ? shared.emplace(cells, rows.size()).first->second : rows.size();
     if (row == rows.size()) rows.emplace_back().first = cells;
-    rows[row].second.push_back(escaped(node.host));
+    rows[row].second.push_back(node.host);
   }
 
   std::string html =
@@ -93,12 +98,11 @@ std::string acceptance_grid(std::span<const CheckedNode> nodes) {
   std::string groups;
   int group = 0;
   for (const auto& [cells, hosts] : rows) {
-    std::string name = hosts.front();
+    std::string name = escaped(hosts.front());
     if (hosts.size() > 1) {
       name = fmt::format("group {}: {} nodes", ++group, grouped(static_cast<double>(hosts.size())));
-      groups += fmt::format(
-          "<details><summary>The nodes of group {}</summary><p class=\"note\">{}</p></details>\n",
-          group, fmt::join(hosts, " "));
+      groups += fmt::format("<p class=\"note\">Group {}: {}</p>\n", group,
+                            escaped(results::host_ranges(hosts)));
     }
     html += fmt::format("<tr><th>{}</th>{}</tr>\n", name, cells);
   }

@@ -131,5 +131,6 @@ OF_THE_REAL_CARD(nvmlDeviceGetTemperature)
 OF_THE_REAL_CARD(nvmlDeviceGetTemperatureThreshold)
 OF_THE_REAL_CARD(nvmlDeviceGetTotalEccErrors)
 OF_THE_REAL_CARD(nvmlDeviceGetVbiosVersion)
+OF_THE_REAL_CARD(nvmlDeviceGetVirtualizationMode)
 }
 #pragma GCC visibility pop
