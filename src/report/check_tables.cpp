@@ -5,11 +5,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <map>
 #include <set>
 #include <utility>
 
 #include "report/record_cells.hpp"
+#include "results/hosts.hpp"
 
 namespace scalebench::report {
 namespace {
@@ -146,13 +148,25 @@ std::vector<std::string> check_notes(std::span<const results::CheckedNode> nodes
   };
   note("A rehearsal on the CPU says nothing of any GPU.",
        [](auto& node) { return !node.gpus.empty() && node.gpus.front()->gpu == "CPU"; });
-  note("The check was stopped before its end. A node with no failure so far is unchecked.",
-       [](auto& node) { return !node.file->complete; });
   note(
       "A file of scalebench 0.1.0 holds a check's failures and rates, but not its passes and "
       "skips.",
       [](auto& node) { return has_only_failures(*node.file); });
   return notes;
+}
+
+std::vector<std::string> unchecked_texts(std::span<const results::CheckedNode> nodes) {
+  std::map<std::string_view, std::vector<std::string_view>> hosts;  // by reason
+  for (const results::CheckedNode& node : nodes) {
+    if (node.verdict == results::Acceptance::unchecked)
+      hosts[node.why_unchecked].push_back(node.host);
+  }
+  std::vector<std::string> texts;
+  for (const auto& [reason, names] : hosts) {
+    texts.push_back(
+        fmt::format("{} could not be checked. {}", results::host_ranges(names), reason));
+  }
+  return texts;
 }
 
 std::string check_text(const results::Results& file, Format format, bool only_failures) {
@@ -170,8 +184,10 @@ std::string check_text(const results::Results& file, Format format, bool only_fa
   if (only_failures)
     text += render_list("Skipped somewhere", reasons_for_skips(file.checks), format);
   const std::vector<results::CheckedNode> nodes = checked_nodes(file);
+  std::vector<std::string> notes = check_notes(nodes);
+  std::ranges::copy(unchecked_texts(nodes), std::back_inserter(notes));
   return text + render_titled("Verdicts", verdicts, format) + "\n" + acceptance_text(nodes) +
-         ".\n" + render_list("", check_notes(nodes), format);
+         ".\n" + render_list("", notes, format);
 }
 
 }  // namespace scalebench::report

@@ -39,17 +39,29 @@ Slots working_gpus(const Results& file) {
   return working;
 }
 
+// A job that was given half of a node's GPUs must not accept the other half.
+std::string hidden_gpus(const CheckedNode& node) {
+  const auto count = std::ranges::find(node.checks, "gpus", &CheckRecord::check);
+  const bool hidden = count != node.checks.end() && (*count)->measured > std::ssize(node.gpus);
+  if (!hidden || node.file->options.contains("select-gpus")) return "";
+  return fmt::format(
+      "Only {} of its {} GPUs were visible. Give the job all of them, or choose with "
+      "--select-gpus.",
+      node.gpus.size(), (*count)->measured);
+}
+
 std::string why_unchecked(const CheckedNode& node, const Slots& working) {
   if (!node.file->complete) return std::string(kCutShort);
   const auto idle = std::ranges::find_if(node.gpus, [&](const RankRecord* gpu) {
     return !working.contains({node.host, slot_of(*gpu)});
   });
-  if (idle == node.gpus.end() && !node.gpus.empty()) return "";
+  if (idle == node.gpus.end() && !node.gpus.empty()) return hidden_gpus(node);
   for (const CheckRecord* row : node.checks) {
     const bool tells =
         node.gpus.empty() || (row->check == kProofOfWork && slot_of(*row) == slot_of(**idle));
     if (!tells || row->message.empty()) continue;
-    return row->uuid.empty() ? row->message : fmt::format("{}: {}", row->uuid, row->message);
+    return row->uuid.empty() ? row->message
+                             : fmt::format("GPU {}: {}", slot_of(*row), row->message);
   }
   return node.gpus.empty() ? "No GPU was checked." : "A GPU got no load.";
 }

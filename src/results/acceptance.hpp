@@ -40,9 +40,9 @@ struct CheckedNode {
 };
 
 // In the order in which the files first name them. Files of other commands are left out.
-// A node is accepted if no check failed, the check ran to its end, and each GPU did real work.
-// Where files repeat a check of one slot, the latest pass or failure counts: a skip forgives
-// nothing.
+// A node is accepted if no check failed, the check ran to its end, and each GPU did real work, but
+// for those that --select-gpus left out. Where files repeat a check of one slot, the latest pass or
+// failure counts: a skip forgives nothing.
 std::vector<CheckedNode> checked_nodes(std::span<const Results* const> files);
 std::vector<CheckedNode> checked_nodes(const Results& file);
 

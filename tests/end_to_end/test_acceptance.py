@@ -118,7 +118,18 @@ def test_a_node_with_a_busy_gpu_is_not_accepted(scalebench):
     busy = {("b", 5, "training-step"): ("skip", "Another process uses the GPU.")}
     text = text_of(page_of(scalebench, write_check(scalebench, "in.h5", ["a", "b"], busy)))
     assert "1 of 2 nodes accepted. 1 could not be checked." in text
-    assert re.search("Not checked b: GPU-16500015-.*: Another process", text)
+    assert "b could not be checked. GPU 0000:15:00.0: Another process" in text
+
+
+def test_a_node_with_hidden_gpus_is_accepted_only_if_they_were_left_out_by_name(scalebench):
+    with h5py.File(scalebench.folder / write_check(scalebench, "in.h5", ["a"]), "r+") as file:
+        file["checks/measured"][-len(NODE_CHECKS)] = 16
+    text = text_of(page_of(scalebench, "in.h5"))
+    assert "0 of 1 nodes accepted" in text and "Only 8 of its 16 GPUs" in text
+    with h5py.File(scalebench.folder / "in.h5", "r+") as file:
+        file["options"].attrs["select-gpus"] = "H100"
+    text = text_of(page_of(scalebench, "in.h5"))
+    assert "1 of 1 nodes accepted" in text and "only the GPUs H100" in text
 
 
 def test_a_file_of_the_first_release_gives_its_failures_and_rates(scalebench):

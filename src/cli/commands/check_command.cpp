@@ -1,5 +1,6 @@
 #include <fmt/chrono.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -185,7 +186,8 @@ class Recorder {
         {"level", kLevels.at(static_cast<std::size_t>(request_.tests.level))},
         {"duration", request_.burn_seconds ? fmt::to_string(*request_.burn_seconds) : ""},
         {"model", request_.tests.model},
-        {"baseline", request_.baseline}};
+        {"baseline", request_.baseline},
+        {"select-gpus", fmt::to_string(fmt::join(request_.tests.select_gpus, ","))}};
     std::erase_if(results.options, [](const auto& option) { return option.second.empty(); });
     results.system.commit = embedded::commit();
     for (results::Probe& probe : results.probes) analysis::set_peaks(probe);

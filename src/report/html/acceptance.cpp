@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <iterator>
 #include <map>
 #include <set>
 #include <span>
@@ -17,7 +16,6 @@
 #include "report/html/acceptance_grid.hpp"
 #include "report/html/markup.hpp"
 #include "report/views.hpp"
-#include "results/hosts.hpp"
 #include "results/naming.hpp"
 #include "results/statistics.hpp"
 
@@ -41,7 +39,8 @@ constexpr std::string_view kRecordStyle = R"(<style>
 .verdict b{font-size:1.25em}.verdict span{white-space:nowrap}.serials{font-size:.85em}
 h3{font-size:1em;margin:.8em 0 0}
 .failure{border-left:3px solid var(--alarm);padding-left:10px;margin:.7em 0}
-.failure p{color:var(--ink);margin:.3em 0}.failure small{color:var(--soft)}
+.failure p{color:var(--ink);margin:.3em 0 0}.failure ul,.failure li{margin:.1em 0}
+.failure small{color:var(--soft)}
 .grid th,.grid td{padding:1px 0;border:1px solid var(--rule);text-align:center;min-width:20px}
 .grid tr>:nth-child(-n+2){text-align:left;padding:1px 6px;white-space:nowrap}
 .grid thead th{vertical-align:bottom}.grid th{font-weight:400}
@@ -56,8 +55,8 @@ overflow-wrap:anywhere;min-width:7em}
 @media screen and (max-width:480px){table.grid{font-size:9px;line-height:1}.grid th,.grid td{min-width:0}
 .grid td{padding:3px 0}.grid tr>:nth-child(2){display:none}
 .grid tr>:first-child{min-width:5em;padding:1px 2px}.grid tr:has(.failed)>th{color:var(--alarm)}}
-@media print{.grid,.key{print-color-adjust:exact}h2,h3,h2+p{break-after:avoid}
-.failure p,.signature,.record .table{break-inside:avoid}.record table,table.grid{font-size:9px}
+@media print{.grid,.key{print-color-adjust:exact}h2,h3,h2+p,.failure p{break-after:avoid}
+.failure li,.signature,.record .table{break-inside:avoid}.record table,table.grid{font-size:9px}
 .grid th,.grid td{min-width:14px;line-height:1.1}.grid tr>:first-child{position:static;background:none}
 .signature{display:flex;gap:2em;margin:3.5em 0 1.5em}
 .signature span{flex:1;border-top:1px solid var(--ink)}}
@@ -87,8 +86,9 @@ std::string cards_of(const std::vector<const RankRecord*>& gpus) {
 
 std::string level_of(const results::Results& file) {
   std::vector<std::string> parts;
-  for (const auto& [key, form] : {std::pair{"level", "level {}"}, std::pair{"duration", "{} s"},
-                                  std::pair{"model", "{}"}, std::pair{"baseline", "baseline {}"}}) {
+  for (const auto& [key, form] :
+       {std::pair{"level", "level {}"}, std::pair{"duration", "{} s"}, std::pair{"model", "{}"},
+        std::pair{"baseline", "baseline {}"}, std::pair{"select-gpus", "only the GPUs {}"}}) {
     if (file.options.contains(key))
       parts.push_back(fmt::format(fmt::runtime(form), file.options.at(key)));
   }
@@ -126,9 +126,11 @@ std::string record_opening(CheckedNodes nodes, const std::string& date_line) {
         "Checks: {} passed, {} failed and {} skipped.", count_text(counts[CheckStatus::pass]),
         count_text(counts[CheckStatus::fail]), count_text(counts[CheckStatus::skip])));
   }
-  std::ranges::copy(check_notes(nodes), std::back_inserter(facts));
-  return fmt::format("<p class=\"verdict\">{}</p>\n<p>{}</p>\n<p class=\"note\">{}</p>\n", verdict,
-                     escaped(joined_texts(facts, " ")), escaped(date_line));
+  std::string html = fmt::format("<p class=\"verdict\">{}</p>\n", verdict);
+  for (const std::string& note : check_notes(nodes))
+    html += "<p class=\"unchecked\">" + escaped(note) + "</p>\n";
+  return html + fmt::format("<p>{}</p>\n<p class=\"note\">{}</p>\n",
+                            escaped(joined_texts(facts, " ")), escaped(date_line));
 }
 
 // What a technician needs to find the card. Empty for a row of a whole node.
@@ -139,18 +141,26 @@ std::string card_of_row(const CheckedNode& node, const CheckRecord& row) {
       std::array{row.gpu, row.pci_address, has_serial ? "serial " + (*gpu)->serial : "", row.uuid});
 }
 
+// GPUs that fail one check with one remedy are listed together.
 std::string failures_of(const CheckedNode& node) {
-  std::string html = fmt::format("<div class=\"failure\"><h3>{}</h3>\n", escaped(node.host));
+  std::vector<std::pair<const CheckRecord*, std::string>> kinds;  // a first row, and the findings
   for (const CheckRecord* row : node.checks) {
     if (row->status != CheckStatus::fail) continue;
+    auto kind = std::ranges::find_if(kinds, [&](const auto& one) {
+      return one.first->check == row->check && one.first->advice == row->advice;
+    });
+    if (kind == kinds.end()) kind = kinds.emplace(kind, row, "");
     std::string finding = row->message;
     if (finding.ends_with(row->advice)) finding.resize(finding.size() - row->advice.size());
-    html += fmt::format("<p><b>{}</b> failed. {}{}", escaped(row->check),
-                        escaped(figures_text(*row)), escaped(finding));
-    if (!row->advice.empty()) html += "<br><b>What to do:</b> " + escaped(row->advice);
+    kind->second += fmt::format("<li>{}{}", escaped(figures_text(*row)), escaped(finding));
     if (!row->gpu.empty())
-      html += fmt::format("<br><small>{}</small>", escaped(card_of_row(node, *row)));
-    html += "</p>\n";
+      kind->second += fmt::format("<br><small>{}</small>", escaped(card_of_row(node, *row)));
+    kind->second += "</li>\n";
+  }
+  std::string html = fmt::format("<div class=\"failure\"><h3>{}</h3>\n", escaped(node.host));
+  for (const auto& [row, findings] : kinds) {
+    html += fmt::format("<p><b>{}</b> failed.{}{}</p>\n<ul>{}</ul>\n", escaped(row->check),
+                        row->advice.empty() ? "" : " What to do: ", escaped(row->advice), findings);
   }
   return html + "</div>\n";
 }
@@ -162,20 +172,15 @@ std::string titled_part(std::string_view id, std::string_view title, const std::
 std::string nodes_not_accepted(CheckedNodes nodes) {
   std::array<std::string, 2> failures;  // in view, and folded
   std::size_t failed = 0;
-  std::map<std::string_view, std::vector<std::string_view>> unchecked;  // hosts, by reason
   for (const CheckedNode& node : nodes) {
     if (node.verdict == Acceptance::failed)
       failures.at(++failed > kFailedNodesInView ? 1 : 0) += failures_of(node);
-    if (node.verdict == Acceptance::unchecked) unchecked[node.why_unchecked].push_back(node.host);
   }
-  std::vector<std::string> reasons;
-  for (const auto& [reason, hosts] : unchecked)
-    reasons.push_back(fmt::format("{}: {}", results::host_ranges(hosts), reason));
   return titled_part(
              "failures", "Failures",
              failures[0] + folded(fmt::format("{} more failed nodes", failed - kFailedNodesInView),
                                   failures[1])) +
-         titled_part("unchecked", "Not checked", html_list(reasons));
+         titled_part("unchecked", "Not checked", html_list(unchecked_texts(nodes)));
 }
 
 Table spread_table(CheckedNodes nodes) {
