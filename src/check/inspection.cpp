@@ -110,8 +110,8 @@ class Inspection {
     constexpr Seconds kLongestTick{1};
     const Clock::time_point now = Clock::now();
     const Seconds pause = now - std::exchange(ticked_, now);
-    crew_.tick(std::min(pause, kLongestTick).count());
     cluster::renew_interruption_text(patience_);
+    crew_.tick(std::min(pause, kLongestTick).count());
     // After a freeze, the news that another rank leads may still be on its way.
     if (pause.count() > patience_) next_record_ = now + std::chrono::seconds(5);
     if (crew_.leads() && may_record_ && !meeting_) record_so_far();
@@ -287,6 +287,7 @@ class Inspection {
     constexpr Seconds kShortestPause{0.5};
     const Clock::time_point start = Clock::now();
     if (crew_.changes() == recorded_changes_ || start < next_record_ || crew_.outnumbered()) return;
+    if (Seconds(start - ticked_).count() > patience_) return;  // it froze within this tick
     recorded_changes_ = crew_.changes();
     leading_.record(findings());
     const Seconds pause = std::max<Seconds>(10 * (Clock::now() - start), kShortestPause);
