@@ -56,6 +56,41 @@ def test_a_slow_majority_is_named(scalebench: Program, view, slow: int) -> None:
     assert named(result, speeds) == ["h1", "h4", "h5"] and "2 fastest hosts" in result.stderr
 
 
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"rate": 0},
+        {"rate": "error"},
+        {"rate": "OOM"},
+        {"rate": 500, "gpu": "NVIDIA TITAN V"},
+        {"rate": 500, "gpu": ""},
+        {"rate": 500, "source": "shared-gpu"},
+    ],
+)
+def test_a_bad_host_cannot_slip_out_of_its_fleet(scalebench: Program, odd) -> None:
+    rows = [{"hosts": host, "label": "rack", "rate": 1000} for host in "abcd"]
+    gate(scalebench, write_csv(scalebench, "in.csv", *rows), "--by", "host", code=0)
+    gate(scalebench, write_csv(scalebench, "in.csv", *rows[:3], rows[3] | odd), "--by", "host")
+
+
+@pytest.mark.parametrize(
+    ("speeds", "bad"), [((500, 1000), "a"), ((1000, "OOM", "OOM"), "bc"), ((1000, 990), "")]
+)
+def test_the_smallest_fleets(scalebench: Program, speeds, bad: str) -> None:
+    files = [rates(scalebench, f"{h}.csv", r, hosts=h) for h, r in zip("abc", speeds, strict=False)]
+    result = gate(scalebench, *files, "--by", "host", code=3 if bad else 0)
+    assert named(result, "abc") == list(bad)
+
+
+def test_unlike_hosts_are_held_to_their_own_earlier_rates(scalebench: Program) -> None:
+    def table(name: str, fast: int) -> str:
+        rows = {"hosts": "a", "rate": 700}, {"hosts": "b", "rate": fast}
+        return write_csv(scalebench, name, *rows)
+
+    gate(scalebench, table("before.csv", 1200), table("after.csv", 1200), code=0)
+    assert "host b" in gate(scalebench, "before.csv", table("after.csv", 1020)).stderr
+
+
 @pytest.fixture(scope="module")
 def checked(module_scalebench: Program):
     module_scalebench("check", "--device", "cpu", "--level", "standard", "-o", "check.h5")

@@ -59,10 +59,12 @@ bool first_file_is_part_of_a_fleet(const std::vector<Reading>& readings,
     (&input == &front ? first : later).insert(host);
     if (&input == &front) first_cards.insert(card);
   };
-  for (const Reading& reading : readings) note(*reading.input, reading.gpu(), reading.host);
+  for (const Reading& reading : readings) note(*reading.input, reading.card, reading.host);
   for (const Input& input : comparison.inputs) {
-    for (const RankRecord& rank : input.results.system.ranks) note(input, rank.gpu, rank.host);
-    for (const CheckRecord& row : input.results.checks) note(input, row.gpu, row.host);
+    std::set<std::pair<std::string, std::string>> listed;  // a dead host has no readings
+    for (const RankRecord& rank : input.results.system.ranks) listed.emplace(rank.gpu, rank.host);
+    for (const CheckRecord& row : input.results.checks) listed.emplace(row.gpu, row.host);
+    for (const auto& [gpu, host] : listed) note(input, card_named(gpu), host);
   }
   const bool runs_again =
       std::ranges::any_of(first, [&](const std::string& host) { return later.contains(host); });

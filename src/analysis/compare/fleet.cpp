@@ -125,7 +125,7 @@ void rank(std::vector<HostRate>& hosts, const CompareOptions& options, Risks ris
     host.ratio = host.rate / middle;
     host.fleet_size = rates.size();
     host.split = split;
-    host.failed = host.missing || (host.runs == 0 && rated.size() >= kSmallestGroup);
+    host.failed = host.runs == 0 && !rated.empty() && hosts.size() >= kFewestHosts;
   }
   if (rated.size() < kFewestHosts) return;
   const auto outliers = outlier_verdicts(logarithms, deviation, risks.outlier);

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
-#include <tuple>
+#include <utility>
 
 #include "analysis/compare/outliers.hpp"
 #include "analysis/compare/stages.hpp"
@@ -13,12 +13,12 @@ namespace {
 
 using namespace results;
 
-// Hosts that should have done the same work: their card, source, and count of nodes less one.
-using HostKind = std::tuple<std::string, Source, std::ptrdiff_t>;
+// Hosts that should have done the same work: their card, and their count of nodes less one.
+using HostKind = std::pair<std::string, std::ptrdiff_t>;
 using FilesByHost = std::map<std::string, const Input*>;
 
 HostKind kind_of(const Reading& reading) {
-  return {reading.gpu(), reading.source(), std::ranges::count(reading.host, ',')};
+  return {reading.card, std::ranges::count(reading.host, ',')};
 }
 
 // A host that has a baseline of its own is held to that, and is left out.
@@ -39,8 +39,7 @@ std::map<HostKind, FilesByHost> hosts_by_kind(const std::vector<Reading>& readin
     if (comparison.is_baseline(input) || (with_rates.contains(&input) && !is_check(input.results)))
       continue;
     for (const RankRecord& rank : input.results.system.ranks) {
-      if (!known.contains(rank.host))
-        kinds[{rank.gpu, Source::measured, 0}].emplace(rank.host, &input);
+      if (!known.contains(rank.host)) kinds[{card_named(rank.gpu), 0}].emplace(rank.host, &input);
     }
   }
   return kinds;
@@ -48,6 +47,7 @@ std::map<HostKind, FilesByHost> hosts_by_kind(const std::vector<Reading>& readin
 
 void add_gap(const std::string& host, const Input* input, std::vector<HostRate>& rows) {
   HostRate gap{{.host = host,
+                .card = rows.front().card,
                 .input = input,
                 .curve = rows.front().curve,
                 .point = rows.front().point,
@@ -72,19 +72,27 @@ void note_fewer_gpus(const FilesByHost& peers, std::vector<HostRate>& rows) {
   }
 }
 
-// The most GPUs that each host tried, for each curve.
-using Reaches = std::map<Task, std::map<std::string, int>>;
+// How far the hosts went along one curve.
+struct Reach {
+  std::map<std::string, int> most_gpus;  // that each host tried
+  int of_a_group = 0;                    // the most that two hosts or more have a rate for
+};
 
 Task curve_of(Task task) {
   task.work = task.work.on_any_gpus();
   return task;
 }
 
-Reaches reaches_in(const Fleet& fleet) {
-  Reaches reaches;
+std::map<Task, Reach> reaches_in(const Fleet& fleet) {
+  std::map<Task, Reach> reaches;
   for (const auto& [task, rows] : fleet) {
-    std::map<std::string, int>& reach = reaches[curve_of(task)];
-    for (const HostRate& row : rows) reach[row.host] = std::max(reach[row.host], task.work.gpus);
+    Reach& reach = reaches[curve_of(task)];
+    std::size_t rated = 0;
+    for (const HostRate& row : rows) {
+      reach.most_gpus[row.host] = std::max(reach.most_gpus[row.host], task.work.gpus);
+      rated += row.runs > 0 && !row.in_baseline ? 1 : 0;
+    }
+    if (rated >= kSmallestGroup) reach.of_a_group = std::max(reach.of_a_group, task.work.gpus);
   }
   return reaches;
 }
@@ -94,12 +102,12 @@ Reaches reaches_in(const Fleet& fleet) {
 void add_missing_work(const std::vector<Reading>& readings, const Comparison& comparison,
                       Fleet& fleet) {
   std::map<HostKind, FilesByHost> kinds = hosts_by_kind(readings, comparison);
-  const Reaches reaches = reaches_in(fleet);
+  const std::map<Task, Reach> reaches = reaches_in(fleet);
   for (auto& [task, rows] : fleet) {
     const FilesByHost& peers = kinds[kind_of(rows.front())];
     if (peers.size() < kFewestHosts) continue;
     note_fewer_gpus(peers, rows);
-    const std::map<std::string, int>& reach = reaches.at(curve_of(task));
+    const auto& [reach, of_a_group] = reaches.at(curve_of(task));
     std::set<std::string> tried;
     std::size_t rated = 0;
     std::size_t ends_here = 0;
@@ -109,15 +117,21 @@ void add_missing_work(const std::vector<Reading>& readings, const Comparison& co
       rated += row.runs > 0 ? 1 : 0;
       ends_here += row.runs > 0 && reach.at(row.host) == task.work.gpus ? 1 : 0;
     }
-    const bool most = 2 * rated > peers.size();
-    if (!most && ends_here < kSmallestGroup) continue;
-    for (const auto& [host, input] : peers) {
-      if (tried.contains(host)) continue;
-      // Even most hosts may have lost a GPU. Then they owe the larger point, and are owed nothing.
-      const auto own = reach.find(host);
-      const bool fell_short = own != reach.end() && own->second < task.work.gpus;
-      const bool went_further = own != reach.end() && !fell_short && ends_here == rated;
-      if (fell_short || (most && !went_further)) add_gap(host, input, rows);
+    // A probe that spans two nodes has cases that only the first of them takes.
+    const bool most =
+        task.probe_case.empty() ? 2 * rated >= peers.size() : 2 * rated > peers.size();
+    if (most) {
+      for (const auto& [host, input] : peers) {
+        // Where most hosts have lost a GPU, the others do not owe their last point.
+        const auto own = reach.find(host);
+        const bool went_further =
+            own != reach.end() && own->second > task.work.gpus && ends_here == rated;
+        if (!tried.contains(host) && !went_further) add_gap(host, input, rows);
+      }
+    } else if (task.work.gpus == of_a_group) {
+      for (const auto& [host, gpus] : reach) {
+        if (gpus < of_a_group && peers.contains(host)) add_gap(host, peers.at(host), rows);
+      }
     }
   }
 }

@@ -126,11 +126,11 @@ std::vector<std::size_t> low_outliers(std::span<const double> values, double dev
 
 std::vector<std::size_t> collapsed_runs(std::span<const results::Estimate> baseline,
                                         std::span<const results::Estimate> candidate,
-                                        double deviation) {
+                                        double deviation, std::size_t tests) {
   if (baseline.empty()) return {};
   Reference reference;
   for (const results::Estimate& run : baseline) reference.add(std::log(run.value));
-  const double limit = kCollapseRisk / static_cast<double>(candidate.size());
+  const double limit = kCollapseRisk / static_cast<double>(tests);
   std::vector<std::size_t> collapsed;
   for (std::size_t run = 0; run < candidate.size(); ++run) {
     const double value = std::log(candidate[run].value);

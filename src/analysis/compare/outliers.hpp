@@ -29,8 +29,9 @@ std::size_t below_fastest_group(std::span<const double> values, double deviation
                                 double risk);
 
 // The candidate's runs that lie far below the baseline, whatever the candidate's other runs gave.
+// The risk is shared among `tests` runs.
 std::vector<std::size_t> collapsed_runs(std::span<const results::Estimate> baseline,
                                         std::span<const results::Estimate> candidate,
-                                        double deviation);
+                                        double deviation, std::size_t tests);
 
 }  // namespace scalebench::analysis

@@ -9,10 +9,12 @@
 #include <string_view>
 
 #include "analysis/compare/verdict.hpp"
+#include "cards/gpu_catalogue.hpp"
 #include "results/acceptance.hpp"
 #include "results/hosts.hpp"
 #include "results/naming.hpp"
 #include "results/scalar.hpp"
+#include "text/text.hpp"
 
 namespace scalebench::analysis {
 namespace {
@@ -52,6 +54,11 @@ std::string status_text(const std::string& work, Status status, const std::strin
 
 }  // namespace
 
+std::string card_named(const std::string& gpu) {
+  const GpuSpec* known = find_gpu(gpu);
+  return known == nullptr ? text::lower_case(gpu) : known->name;
+}
+
 std::vector<Reading> readings_in(const Input& input) {
   const Results& file = input.results;
   std::vector<Reading> readings;
@@ -68,12 +75,24 @@ std::vector<Reading> readings_in(const Input& input) {
   for (const Probe& probe : file.probes) add_slowest_cases(input, probe, readings);
   std::map<std::string, int> gpus;
   for (const RankRecord& rank : file.system.ranks) ++gpus[rank.host];
-  for (Reading& reading : readings) reading.host_gpus = gpus[reading.host];
+  // A row that leaves its GPU out has that of the other rows with its label.
+  std::map<std::string_view, std::string> gpu_of_label;
+  for (const Reading& reading : readings) {
+    if (!reading.gpu().empty()) gpu_of_label.emplace(reading.label(), reading.gpu());
+  }
+  std::map<std::string, std::string> cards;
+  for (Reading& reading : readings) {
+    reading.host_gpus = gpus[reading.host];
+    const std::string& gpu = reading.gpu().empty() ? gpu_of_label[reading.label()] : reading.gpu();
+    const auto [card, is_new] = cards.try_emplace(gpu);
+    if (is_new) card->second = card_named(gpu);
+    reading.card = card->second;
+  }
   return readings;
 }
 
 Task::Task(const Reading& reading)
-    : setup{{"gpu", reading.gpu()}, {"source", std::string(name_of(reading.source()))}} {
+    : setup{{"gpu", reading.card}, {"source", std::string(name_of(reading.source()))}} {
   if (reading.point == nullptr) {
     probe_case = case_on_any_rank(*reading.probe, *reading.entry);
     return;

@@ -16,6 +16,7 @@ using Traits = std::vector<std::pair<std::string, std::string>>;
 // What one host gave in one run: a point, or its slowest GPU in a case of a probe.
 struct Reading {
   std::string host;  // several, with commas, for a point that spans nodes; empty if not known
+  std::string card;  // as card_named gives it
   const Input* input = nullptr;
   const results::Curve* curve = nullptr;  // these two, or the next two
   const results::Point* point = nullptr;
@@ -32,6 +33,9 @@ struct Reading {
   [[nodiscard]] const std::string& gpu() const { return curve ? curve->gpu : probe->gpu; }
   [[nodiscard]] results::Source source() const { return curve ? curve->source : probe->source; }
 };
+
+// One name for a model of GPU, however it is spelled.
+std::string card_named(const std::string& gpu);
 
 // Leaves out the cases that were not supported, or were timed just once.
 std::vector<Reading> readings_in(const Input& input);

@@ -249,10 +249,12 @@ Input load_input(const std::string& path) {
     throw InputError(
         fmt::format("{0} {1}", path, fmt::join(imported.notices(), "\n  " + path + " ")));
   }
+  const std::string first_loss = imported.first_loss;
   Importer importer({});
   importer.add(path, std::move(imported));
   ImportOutcome outcome = importer.finish();
-  return {path, std::move(outcome.results), std::move(outcome.notices), is_shipped(path)};
+  return {path, std::move(outcome.results), std::move(outcome.notices), is_shipped(path),
+          first_loss};
 }
 
 }  // namespace scalebench::analysis

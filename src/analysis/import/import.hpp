@@ -26,6 +26,7 @@ struct Input {
   results::Results results;
   std::vector<std::string> notices{};
   bool shipped = false;
+  std::string first_loss{};  // of the rows or runs that could not be read
 };
 
 // Whether the name stands for results that come with the program, such as `published`.

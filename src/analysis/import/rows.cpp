@@ -214,6 +214,11 @@ void Imported::notify(std::string text) {
   }
 }
 
+void Imported::lose(std::string text) {
+  if (first_loss.empty()) first_loss = text;
+  notify(std::move(text));
+}
+
 std::vector<std::string> Imported::notices() const {
   std::vector<std::string> texts;
   texts.reserve(notices_.size() + 1);

@@ -49,11 +49,15 @@ class Imported {
   void notify(std::string text);
   [[nodiscard]] std::vector<std::string> notices() const;
 
+  // As notify, for a run or a row that should have given a point. A gate fails on these.
+  void lose(std::string text);
+
   [[nodiscard]] std::size_t points() const { return rows.size() + probe_cases_; }
   [[nodiscard]] bool empty() const { return points() == 0 && notices_.empty(); }
 
   std::vector<ImportedRow> rows;
   std::vector<results::Probe> probes;
+  std::string first_loss;
 
  private:
   void check_size() const;

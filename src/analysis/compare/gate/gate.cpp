@@ -73,7 +73,7 @@ std::string slowness_text(double ratio, const std::string& yardstick, double lea
 }
 
 Assessment assess_rates(std::span<const Estimate> before, std::span<const Estimate> now,
-                        const results::Probe* probe, const CompareOptions& options) {
+                        bool one_host, const results::Probe* probe, const CompareOptions& options) {
   const double least = *options.fail_below;
   const double deviation = options.deviation(probe);
   const Estimate plain = judge(before, now, 0, deviation).speedup;
@@ -82,7 +82,8 @@ Assessment assess_rates(std::span<const Estimate> before, std::span<const Estima
        is_beyond_healthy_scatter(before, now, plain.value, deviation))) {
     return {Standing::failed, slowness_text(plain.value, "the baseline", least)};
   }
-  const std::vector<Estimate> good = without_bad_runs(before, deviation);
+  const std::vector<Estimate> good =
+      one_host ? without_bad_runs(before, deviation) : std::vector(before.begin(), before.end());
   const Estimate speedup =
       good.size() < before.size() ? judge(good, now, 0, deviation).speedup : plain;
   if (is_clearly_under(speedup, least)) {

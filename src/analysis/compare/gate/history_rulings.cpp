@@ -59,7 +59,7 @@ Assessment assess_history(const History& history, std::time_t latest,
     }
   }
   if (first_runs.empty()) return {Standing::not_judged, "it has only one run with a rate"};
-  return assess_rates(first_runs, std::vector<Estimate>{{last.rate}}, last.probe, options);
+  return assess_rates(first_runs, std::vector<Estimate>{{last.rate}}, true, last.probe, options);
 }
 
 }  // namespace

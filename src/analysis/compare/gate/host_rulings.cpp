@@ -37,7 +37,11 @@ class HostJudge {
       : comparison_(comparison), least_(*comparison.options.fail_below) {}
 
   void add(const HostRate& row) {
-    if (row.in_baseline) return;
+    if (row.in_baseline) {
+      const std::string fault = fault_in_pair(row);
+      if (!fault.empty()) dossiers_["host " + row.host].faults.emplace(row.ratio, fault);
+      return;
+    }
     ran_again_.insert(row.host);
     // Beside a baseline, a host with no fleet is judged through its work.
     const bool fleet = comparison_.yardstick == Yardstick::fleet;
@@ -70,6 +74,7 @@ class HostJudge {
   }
 
   void add(const Input& input) {
+    if (!input.first_loss.empty()) add(StoredFailure{"", &input, input.first_loss});
     const Results& file = input.results;
     const auto has_points = [](const Curve& curve) { return !curve.points.empty(); };
     const auto has_cases = [](const Probe& probe) { return !probe.cases.empty(); };
@@ -108,27 +113,30 @@ class HostJudge {
     if (row.verdict == Verdict::slower && row.ratio < least_) {
       return work + slowness_text(row.ratio, yardstick_of(row), least_);
     }
-    const auto collapsed = [&](double ratio) {
-      return ratio <= collapse_ratio(row.probe) && ratio < least_;
-    };
     if (row.verdict != Verdict::none) {
       const double worst = row.worst_rate / row.median;
-      if (collapsed(worst)) {
+      if (has_collapsed(row, worst)) {
         return work + slowness_text(worst, yardstick_of(row), least_) +
                (row.runs > 1 ? ", in its worst run" : "");
       }
       if (row.failed_run)
         return fmt::format("{}is {} in some runs", work, name_of(*row.failed_run));
     }
-    // Two hosts have no scatter to go by. Their median lies half way between them.
-    const double of_other = row.rate / (2 * row.median - row.rate);
-    const bool among_hosts =
-        comparison_.yardstick == Yardstick::fleet ||
-        (comparison_.options.rows == Rows::hosts && comparison_.options.baselines.empty());
-    if (among_hosts && row.fleet_size == 2 && !row.split && collapsed(of_other)) {
-      return work + slowness_text(of_other, "the only other host", least_);
-    }
-    return "";
+    return fault_in_pair(row);
+  }
+
+  [[nodiscard]] bool has_collapsed(const HostRate& row, double ratio) const {
+    return ratio <= collapse_ratio(row.probe) && ratio < least_;
+  }
+
+  // Two hosts have no scatter to go by. Their median lies half way between them.
+  [[nodiscard]] std::string fault_in_pair(const HostRate& row) const {
+    const CompareOptions& options = comparison_.options;
+    const bool among_hosts = comparison_.yardstick == Yardstick::fleet ||
+                             (options.rows == Rows::hosts && options.baselines.empty());
+    const double ratio = row.rate / (2 * row.median - row.rate);
+    if (!among_hosts || row.fleet_size != 2 || row.split || !has_collapsed(row, ratio)) return "";
+    return work_name(row) + " " + slowness_text(ratio, "the only other host", least_);
   }
 
   const Comparison& comparison_;

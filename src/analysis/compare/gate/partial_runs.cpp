@@ -56,10 +56,11 @@ class PartialRuns {
   void add_rulings(Gate& gate) const {
     std::set<Pools> kinds;
     for (const auto& entry : runs_) kinds.insert(entry.second.work);
-    std::map<const P*, Pools> companions;
+    std::map<const P*, const Pools*> companions;  // in the fullest run that has each
     for (const Pools& kind : kinds) {
       for (const P* pool : kind) {
-        if (companions[pool].size() < kind.size()) companions[pool] = kind;
+        const Pools*& fullest = companions[pool];
+        if (fullest == nullptr || fullest->size() < kind.size()) fullest = &kind;
       }
     }
     for (const auto& [key, done] : runs_) {
@@ -81,16 +82,18 @@ class PartialRuns {
   };
 
   // A host that is in the baseline owes only what it did there.
-  const P* first_lacking(const Done& done, const std::map<const P*, Pools>& companions) const {
+  const P* first_lacking(const Done& done,
+                         const std::map<const P*, const Pools*>& companions) const {
     const auto own = done.host.empty() ? baseline_work_.end() : baseline_work_.find(done.host);
     const auto ran_elsewhere = [&](const P* pool) {
       return own != baseline_work_.end() && !own->second.contains(pool) &&
              std::ranges::none_of(
                  pool->runs, [&](const Run& run) { return run.host.starts_with(done.host + ","); });
     };
+    std::set<const Pools*> seen;
     for (const P* pool : done.work) {
-      const Pools& fullest = companions.at(pool);
-      if (fullest.size() <= done.work.size()) continue;
+      const Pools& fullest = *companions.at(pool);
+      if (fullest.size() <= done.work.size() || !seen.insert(&fullest).second) continue;
       for (const P* other : fullest) {
         if (!done.work.contains(other) && !ran_elsewhere(other)) return other;
       }

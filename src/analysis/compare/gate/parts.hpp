@@ -15,10 +15,11 @@ struct Assessment {
   std::string reason;
 };
 
-// Some runs against earlier ones. `probe` is null for training.
+// Some runs against earlier ones. Among the runs of `one_host`, a slow one is a bad night; among
+// several it may be a host that was always slow. `probe` is null for training.
 Assessment assess_rates(std::span<const results::Estimate> before,
-                        std::span<const results::Estimate> now, const results::Probe* probe,
-                        const CompareOptions& options);
+                        std::span<const results::Estimate> now, bool one_host,
+                        const results::Probe* probe, const CompareOptions& options);
 
 // Each piece of the baseline's work, and each piece of the others'.
 void judge_work(const Comparison& comparison, Gate& gate);

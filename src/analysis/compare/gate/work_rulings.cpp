@@ -61,6 +61,26 @@ bool ran_together(const std::vector<const Run*>& runs, bool in_one_file) {
   });
 }
 
+// Some of a pool's runs, by index, and the baseline's runs that they are held to.
+struct RunGroup {
+  std::vector<Estimate> before;
+  std::vector<std::size_t> now;
+};
+
+// A host that is in the baseline is held to its own runs, and any other to all.
+std::map<std::string, RunGroup> groups_of(const Pool& pool, const Pool& baseline) {
+  std::map<std::string, RunGroup> groups{{"", {baseline.launches}}};
+  for (std::size_t run = 0; run < baseline.runs.size(); ++run) {
+    const std::string& host = baseline.runs[run].host;
+    if (!host.empty()) groups[host].before.push_back(baseline.launches[run]);
+  }
+  for (std::size_t run = 0; run < pool.runs.size(); ++run) {
+    const std::string& host = pool.runs[run].host;
+    groups[groups.contains(host) ? host : ""].now.push_back(run);
+  }
+  return groups;
+}
+
 class WorkJudge {
  public:
   WorkJudge(const Comparison& comparison, Gate& gate)
@@ -150,8 +170,10 @@ class WorkJudge {
       return {Standing::failed, "was ok in the baseline and is not in some runs now"};
     }
     if (is_timed_once(pool)) return {Standing::not_judged, "it is timed only once"};
-    Assessment assessment =
-        assess_rates(baseline.launches, pool.launches, probe_of(pool), comparison_.options);
+    const bool one_host =
+        std::ranges::count(pool.runs, pool.runs.front().host, &Run::host) == std::ssize(pool.runs);
+    Assessment assessment = assess_rates(baseline.launches, pool.launches, one_host, probe_of(pool),
+                                         comparison_.options);
     if (assessment.standing == Standing::failed) return assessment;
     std::string collapse = collapse_of(pool, baseline, probe_of(pool));
     return collapse.empty() ? assessment : Assessment{Standing::failed, std::move(collapse)};
@@ -160,28 +182,30 @@ class WorkJudge {
   // A few slow runs among good ones only widen the interval, and so does a noisy baseline.
   [[nodiscard]] std::string collapse_of(const Pool& pool, const Pool& baseline,
                                         const Probe* probe) const {
-    std::vector<double> all;
-    std::map<std::string, std::vector<double>> by_host;
-    for (std::size_t run = 0; run < baseline.runs.size(); ++run) {
-      all.push_back(baseline.launches[run].value);
-      by_host[baseline.runs[run].host].push_back(all.back());
-    }
-    const double usual = median(all);
-    std::map<std::string, double> usual_on;
-    for (const auto& [host, rates] : by_host) usual_on[host] = median(rates);
-    const auto ratio_of = [&](std::size_t run) {
-      const auto own = usual_on.find(pool.runs[run].host);
-      return pool.launches[run].value / (own == usual_on.end() ? usual : own->second);
-    };
+    const double deviation = comparison_.options.deviation(probe);
     std::set<std::size_t> slow;
-    if (pool.launches.size() > 1) {
+    std::vector<double> ratios(pool.runs.size());
+    for (const auto& [host, group] : groups_of(pool, baseline)) {
+      std::vector<double> rates;
+      std::vector<Estimate> now;
+      for (const Estimate& run : group.before) rates.push_back(run.value);
+      const double usual = median(rates);
+      for (const std::size_t run : group.now) {
+        now.push_back(pool.launches[run]);
+        ratios[run] = now.back().value / usual;
+        if (ratios[run] <= collapse_ratio(probe)) slow.insert(run);
+      }
+      if (pool.runs.size() == 1 || group.before.size() == baseline.runs.size()) continue;
+      for (const std::size_t far : collapsed_runs(group.before, now, deviation, pool.runs.size())) {
+        slow.insert(group.now[far]);
+      }
+    }
+    if (pool.runs.size() > 1) {
       const std::vector<std::size_t> far =
-          collapsed_runs(baseline.launches, pool.launches, comparison_.options.deviation(probe));
+          collapsed_runs(baseline.launches, pool.launches, deviation, pool.runs.size());
       slow.insert(far.begin(), far.end());
     }
-    for (std::size_t run = 0; run < pool.runs.size(); ++run) {
-      if (ratio_of(run) <= collapse_ratio(probe)) slow.insert(run);
-    }
+    const auto ratio_of = [&](std::size_t run) { return ratios[run]; };
     std::erase_if(slow, [&](std::size_t run) { return ratio_of(run) >= least_; });
     if (slow.empty()) return "";
     const std::size_t worst = std::ranges::min(slow, {}, ratio_of);

@@ -192,7 +192,7 @@ bool opens_on_history(const std::vector<Reading>& readings, const Comparison& co
                         ? comparison.inputs.size() == 1 && options.rows != Rows::hosts
                         : options.rows == Rows::open;
   const auto is_like_the_first = [&](const Reading& reading) {
-    return reading.label() == readings.front().label() && reading.gpu() == readings.front().gpu();
+    return reading.label() == readings.front().label() && reading.card == readings.front().card;
   };
   return open && options.baselines.empty() && !options.budget &&
          std::ranges::any_of(comparison.histories, &History::is_long) &&

@@ -268,7 +268,7 @@ void conclude(const NcclRun& run, const ImportOptions& options, Imported& import
         "lacks columns that nccl-tests prints, such as the type and the checks; give the table as "
         "it was printed");
   }
-  if (run.endings == 0) return imported.notify("is cut short: its last lines are missing");
+  if (run.endings == 0) return imported.lose("is cut short: its last lines are missing");
   if (run.rows.empty()) return imported.notify("has no rows of figures");
   const std::optional<CollectiveKind> kind = kind_of(run, imported);
   if (!kind) return;

@@ -62,7 +62,7 @@ bool Headers::serve(std::size_t totals, Imported& imported) const {
     return false;
   }
   if (totals > 0 && totals < count) {
-    imported.notify("holds a run that has a header but no final figure, and so gives no point");
+    imported.lose("holds a run that has a header but no final figure, and so gives no point");
   }
   if (totals > 1) {
     imported.notify(
@@ -75,7 +75,7 @@ void conclude(ImportedRow row, const RunEnding& outcome, const ImportOptions& op
               Imported& imported) {
   using results::Status;
   if (!outcome.rate && !outcome.out_of_memory) {
-    return imported.notify("is cut short: the run has no final figure, so it gives no point");
+    return imported.lose("is cut short: the run has no final figure, so it gives no point");
   }
   results::Point& point = row.point;
   if (row.curve.model.empty()) row.curve.model = options.model;
@@ -99,10 +99,10 @@ void conclude(ImportedRow row, const RunEnding& outcome, const ImportOptions& op
     point.images_per_sec = *outcome.rate;
   }
   if (const std::string fault = count_in_samples(row, outcome.counted, options); !fault.empty()) {
-    return imported.notify("holds a run whose rate " + fault);
+    return imported.lose("holds a run whose rate " + fault);
   }
   if (point.status == Status::ok && !results::is_rate(point.images_per_sec.value)) {
-    return imported.notify("holds a run whose rate is too small to store");
+    return imported.lose("holds a run whose rate is too small to store");
   }
   row.curve.source = results::Source::imported;
   imported.add(std::move(row));

@@ -253,7 +253,7 @@ Imported read_csv(std::string_view text, const ImportOptions& options) {
     try {
       imported.add(row.read(marks, options));
     } catch (const BadRow& fault) {
-      imported.notify(fmt::format("{}. That point is left out", fault.what()));
+      imported.lose(fmt::format("{}. That point is left out", fault.what()));
     }
   }).run(text);
   if (imported.rows.empty()) imported.notify("has a header but no rows with a point");
