@@ -105,7 +105,10 @@ bool is_clearly_under(const Estimate& speedup, double least) {
   return speedup.value < least && speedup.high < std::fmax(least, 1);
 }
 
-double collapse_ratio(const results::Probe* probe) { return probe == nullptr ? 0.8 : 0.6; }
+double collapse_ratio(const results::Probe* probe) {
+  // `check` stores its training step as a probe.
+  return probe == nullptr || probe->name == "training" ? 0.8 : 0.6;
+}
 
 double assumed_deviation(const results::Probe& probe) {
   // Arithmetic at full rate meets the power limit, and the clock then settles anew in each run.
