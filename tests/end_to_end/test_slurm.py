@@ -196,6 +196,18 @@ def test_the_nightly_gate_keeps_good_nights_and_fails_a_slow_one(slurm):
     assert [len(list((nights / kind).iterdir())) for kind in ("good", "failed")] == [2, 1]
 
 
+def test_a_nightly_job_does_not_wait_for_ever_for_a_node_that_is_down(slurm):
+    slurm("scontrol", "update", "nodename=node2", "state=drain", "reason=dead")
+    site = ["--nodelist=node[1-2]", "--gpus-per-node=1", "--ntasks-per-node=1"]
+    try:
+        job = slurm.submit(site, "nightly.sbatch", TINY)
+        assert slurm.field(job, "Deadline") != "N/A"
+        slurm("scontrol", "update", f"job={job}", "timelimit=1", "deadline=now+65")
+        slurm.finish(job, "DEADLINE")
+    finally:
+        slurm("scontrol", "update", "nodename=node2", "state=resume")
+
+
 def test_the_nightly_gate_covers_a_list_of_nodes(slurm):
     site = ["--nodelist=node[1-2]", "--gpus-per-node=1", "--ntasks-per-node=1"]
     log = slurm.finish(slurm.submit(site, "nightly.sbatch", TINY, NIGHTS="racks"))

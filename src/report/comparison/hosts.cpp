@@ -32,19 +32,26 @@ std::string fault_of(const HostRate& host) {
 }
 
 std::vector<std::string> failure_sentences(const Comparison& comparison, std::size_t most) {
-  std::map<std::string, const analysis::StoredFailure*> first;
+  std::map<std::string, const analysis::StoredFailure*> latest;
   for (const analysis::StoredFailure& failure : comparison.failures) {
     if (comparison.is_baseline(*failure.input)) continue;
-    first.emplace(failure.host.empty() ? failure.input->name : failure.host, &failure);
+    const auto*& kept = latest[failure.host.empty() ? failure.input->name : failure.host];
+    if (kept == nullptr || kept->input->results.started < failure.input->results.started) {
+      kept = &failure;
+    }
   }
   std::vector<std::string> sentences;
-  for (const auto& [name, failure] : first) {
+  for (const auto& [name, failure] : latest) {
     if (sentences.size() == most) {
-      sentences.back() += fmt::format(" Failures are stored for {} more.", first.size() - most);
+      sentences.back() += fmt::format(" Failures are stored for {} more.", latest.size() - most);
       break;
     }
-    sentences.push_back(fmt::format("{} {}, {}{}", failure->host.empty() ? "In" : "On", name,
-                                    failure->text, failure->text.ends_with('.') ? "" : "."));
+    // In a history it may be long past.
+    const std::string when =
+        comparison.opens_on_history ? " on " + failure->input->results.started : "";
+    sentences.push_back(fmt::format("{} {}{}, {}{}", failure->host.empty() ? "In" : "On", name,
+                                    failure->host.empty() ? "" : when, failure->text,
+                                    failure->text.ends_with('.') ? "" : "."));
   }
   return sentences;
 }
