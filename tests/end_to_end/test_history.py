@@ -56,7 +56,9 @@ def test_the_night_of_a_step_is_named(scalebench: Program) -> None:
         assert re.search(rf"became 9\.\d% slower on {day(STEP)} \(run 80 of 120, 79.csv\)", text)
     page = (scalebench.folder / "out.html").read_text()
     assert page.count("<circle") > 120 and "Mar 2025" in page and "faster" not in page
-    assert f"since {day(STEP)}" in scalebench("compare", *files, "--fail-below", 0.95, code=3).stderr
+    assert (
+        f"since {day(STEP)}" in scalebench("compare", *files, "--fail-below", 0.95, code=3).stderr
+    )
     assert "speedup" in parse_csv(scalebench("compare", *files, "--format", "csv").stdout)[0]
 
 
@@ -143,7 +145,9 @@ class Nightly:
         for node, rate in rates.items():
             (self.scalebench.folder / f"{node}.csv").unlink(missing_ok=True)
             if rate is not None:
-                write_csv(self.scalebench, f"{node}.csv", {"rate": rate, "started": day(self.count)})
+                write_csv(
+                    self.scalebench, f"{node}.csv", {"rate": rate, "started": day(self.count)}
+                )
         settings = {
             "PATH": f"{self.scalebench.folder}:{self.scalebench.environment['PATH']}",
             "SCALEBENCH": str(self.scalebench.binary),

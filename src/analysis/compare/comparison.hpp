@@ -13,8 +13,8 @@
 #include "analysis/compare/history/history.hpp"
 #include "analysis/compare/readings.hpp"
 #include "analysis/compare/verdict.hpp"
-#include "cards/gpu_catalogue.hpp"
 #include "analysis/import/import.hpp"
+#include "cards/gpu_catalogue.hpp"
 
 namespace scalebench::analysis {
 
