@@ -30,8 +30,9 @@ while (($# > 0)); do
   word=$1 && shift
   case $word in
     --level=* | --duration=*) set -- "${word%%=*}" "${word#*=}" "$@" ;;
-    --level) level=${1:?--level needs a value} && shift ;;
-    --duration) duration=${1:?--duration needs a value} && shift ;;
+    --level | --duration)
+      [[ -n ${1:-} ]] || refuse "$word needs a value."
+      declare "${word#--}=$1" && shift ;;
     -o* | --output | --output=* | --overwrite | --format | --format=* | --absent | --absent=*)
       refuse "the job sets ${word%%=*} itself. Its files go in the folder that REPORT names." ;;
     -h | --help | --version) refuse "${word} would check nothing. Give it to scalebench check." ;;

@@ -289,7 +289,8 @@ def accept(slurm, *options, nodes=2, **settings):
     """Gives the job's exit code, its three lists, its log and its folder."""
     site = [f"--nodes={nodes}"]
     job = slurm.submit(site, "acceptance.sbatch", ["--device", "cpu", *options], **settings)
-    slurm.wait_until(lambda: not slurm("squeue", "--noheader", "--jobs", job), job)
+    # With a dead node, the job stays in the queue as completing.
+    slurm.wait_until(lambda: slurm.field(job, "JobState") not in ("PENDING", "RUNNING"), job)
     folder = slurm.folder / f"scalebench-{job}"
     lists = {
         path.stem: [line.split("\t")[0] for line in path.read_text().splitlines()]
@@ -342,13 +343,14 @@ def test_acceptance_keeps_its_lists_and_rows_when_it_is_stopped(three_nodes):
 
 
 # Each runs on node2 in the place of the program, which is "$@".
-ONCE_SAVED = '(until [ -e "$REPORT/results.h5" ]; do sleep 0.1; done; kill -{} $$) &'
+ONCE_SAVED = '[ "$2" = --version ] || (until [ -e "$REPORT/results.h5" ]; do sleep 0.1; done; {}) &'
 TROUBLES = {
     "silent": ("sleep 600", "gave no answer"),
     "cannot-join": ('[ "$2" = --version ] || exit 1', "cannot start MPI"),
     "crashes-at-once": ('[ "$2" = --version ] || kill -KILL $$', "died of signal 9"),
-    "crashes": ('[ "$2" = --version ] || ' + ONCE_SAVED.format("KILL"), "(no sign|signal 9)"),
-    "freezes": ('[ "$2" = --version ] || ' + ONCE_SAVED.format("STOP"), "no sign of life"),
+    "crashes": (ONCE_SAVED.format("kill -KILL $$"), "(no sign|signal 9)"),
+    "freezes": (ONCE_SAVED.format("kill -STOP $$"), "no sign of life"),
+    "unplugged": (ONCE_SAVED.format("ip link set eth0 down"), "no sign of life"),
 }
 
 
@@ -371,7 +373,7 @@ def test_acceptance_loses_only_the_node_in_trouble(three_nodes, trouble):
 def test_the_health_check_drains_a_node_that_freezes_in_its_job(three_nodes):
     slurm = three_nodes
     (slurm.folder / "trouble.sh").write_text(
-        '[ "$SLURMD_NODENAME" != node2 ] || ' + ONCE_SAVED.format("STOP") + '\nexec "$@"\n'
+        '[ "$SLURMD_NODENAME" != node2 ] || ' + ONCE_SAVED.format("kill -STOP $$") + '\nexec "$@"\n'
     )
     settings = {"SCALEBENCH": f"sh trouble.sh {slurm.program.binary}", "REPORT": "."}
     settings |= {"STATE": "state", "FAILURES_TO_DRAIN": "1"}

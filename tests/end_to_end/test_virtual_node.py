@@ -48,3 +48,11 @@ def test_cuda_that_cannot_start_names_the_fabric_manager(scalebench):
 def test_a_bad_description_is_refused(scalebench, text, cause):
     (scalebench.folder / "node.toml").write_text(text)
     assert cause in virtual_node(scalebench, "node.toml", code=2).stderr
+
+
+def test_the_record_names_the_bad_card_and_its_remedy(scalebench: Program) -> None:
+    virtual_node(scalebench, NODES / "faulty" / "badly-seated.toml", "-o", "node.h5", code=3)
+    rows = json.loads(scalebench("show", "node.h5", "--by", "check", "--format", "json").stdout)
+    (bad,) = [row for row in rows if row["status"] == "fail"]
+    assert bad["serial"].endswith("2") and bad["vbios"] and bad["driver"]
+    assert bad["advice"].startswith("Reseat") and bad["node_verdict"] == "failed"

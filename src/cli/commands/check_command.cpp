@@ -294,8 +294,11 @@ ExitCode check_nodes(const CheckRequest& request, const check::Sizes& sizes,
   if (!hosts[session.post().rank()].empty()) cluster::widen_binding({});
 
   // The watchdog would end the whole job for one frozen node.
-  watchdog.enter({"checking the GPUs"});
-  if (hosts.size() > 1) watchdog.rest();
+  const auto enter_checking = [&] {
+    watchdog.enter({"checking the GPUs"});
+    if (hosts.size() > 1) watchdog.rest();
+  };
+  enter_checking();
   const check::Leading leading{
       .say = [](const std::string& stage) { print_notices({stage}); },
       .approve =
@@ -306,9 +309,9 @@ ExitCode check_nodes(const CheckRequest& request, const check::Sizes& sizes,
           },
       .record =
           [&](const check::Findings& findings) {
-            if (findings.complete)
-              watchdog.enter({"saving the results", "The file system may be down"});
+            watchdog.enter({"saving the results", "The file system may be down"});
             recorder.record(findings);
+            enter_checking();
           }};
   const check::InspectionEnd end = check::inspect(
       session.post(), hosts, request.job.timeout_seconds + kGraceSeconds,

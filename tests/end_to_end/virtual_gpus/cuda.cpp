@@ -73,13 +73,13 @@ Process& process() {
   link_map* object = nullptr;
   dladdr1(caller, &found, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
   if (object == nullptr || object->l_prev != nullptr) return name;
-  static const auto* const path = [] {
+  static const std::string path = [] {
     Dl_info own{};
     dladdr(&kContextBytes, &own);
     const std::string file = own.dli_fname;
-    return new std::string(file.substr(0, file.rfind('/') + 1) + "libvirtual_nvml.so");
+    return file.substr(0, file.rfind('/') + 1) + "libvirtual_nvml.so";
   }();
-  return path->c_str();
+  return path.c_str();
 }
 
 }  // namespace
