@@ -44,10 +44,13 @@ def test_runs_that_chose_other_buckets_pool_but_fixed_choices_do_not(scalebench:
         assert [row["launches"] for row in rows] == launches
 
 
-def test_unlike_accumulation_is_never_paired(scalebench: Program) -> None:
+def test_unlike_accumulation_is_never_paired_but_a_machine_takes_its_best(
+    scalebench: Program,
+) -> None:
     other = {"gpu": "GTX 1080 Ti", "rate": 200}
-    name = write_csv(scalebench, "in.csv", {"rate": 100}, other, other | {"accumulate": 4})
-    for view in ("point", "machine"):
+    accumulated = other | {"accumulate": 4, "rate": 250}
+    name = write_csv(scalebench, "in.csv", {"rate": 100}, other, accumulated)
+    for view, expected in (("point", {1: 2, 4: None}), ("machine", {4: 2.5})):
         rows = rows_of(scalebench, "compare", name, "--by", view)
         speedups = {row["accumulate"]: row["speedup"] for row in rows if row["gpu"] != "Titan V"}
-        assert speedups == {1: 2, 4: None}
+        assert speedups == expected
