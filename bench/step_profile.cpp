@@ -107,6 +107,7 @@ void profile(const std::vector<std::string>& words) {
       words[1], words[2], words[3], milliseconds, 1e3 * workload.batch_size / milliseconds,
       plan::memory_bytes(step->plan()) / 0x1p30, plan::name_of(choices.format.layout),
       choices.format.image_channels, tuning.count());
+  for (const plan::TuningWarning& warning : choices.warnings) fmt::print("{}\n", warning.text);
   print_profile(*step, copy, has("operations"));
 }
 

@@ -36,6 +36,9 @@ struct Grain {
 inline constexpr Grain kStreaming{4, 32};
 inline constexpr Grain kGathering{1, 32};
 
+// `depth` multiplies the fetches that a thread has in flight.
+constexpr Grain summing_grain(int depth) { return {4 * depth, 4 / depth, true}; }
+
 template <class T, int V, bool ChannelsLast>
 class Walker {
  public:
@@ -47,8 +50,8 @@ class Walker {
   // The atomics of a span's blocks queue up in the L2 cache. So where spans are wide, a kernel that
   // sums has half the blocks, with twice the fetches in flight.
   static constexpr int kSummingDepth = kChannels > 1 ? 2 : 1;
-  static constexpr int kSummingBlocks = 4 / kSummingDepth;
-  static constexpr Grain kSumming{4 * kSummingDepth, kSummingBlocks, true};
+  static constexpr Grain kSumming = summing_grain(kSummingDepth);
+  static constexpr int kSummingBlocks = kSumming.blocks_per_multiprocessor;
 
   static Walk share_out(const View& view, Grain grain, const Queue& queue) {
     constexpr int kWidestSpan = 128;

@@ -88,6 +88,14 @@ struct FusedConv1x1 {
   float* wgrad = nullptr;
 };
 
+// The backward pass of a 1x1 convolution and of the batch norm after it. `norm` gives dy, which is
+// not stored. dw (f32) += dy^T . x, and `dgrad` has dy in place of its own x.
+struct Conv1x1Backward {
+  NormalizeGradient norm;
+  View x, dw;
+  FusedConv1x1 dgrad;
+};
+
 inline Epilogue epilogue_of(const FusedConv1x1& a) {
   return {a.multiplier, a.offset, {},     a.addend,       a.relu,
           a.relu_mask,  a.mask,   a.sums, a.gradient_sums};

@@ -4,9 +4,8 @@
 #include "kernels/layers/norm_terms.cuh"
 
 // The small kernels of the batch-norm fold. They overwrite their outputs, except where fold.hpp
-// says that one is added to. In transpose, a block owns a tile of 32 x 32. In covariance, a thread
-// owns one entry. In spread, a block owns a tile of 64 x 64. In fold_norm and its gradient, a block
-// owns eight filters and a warp owns one.
+// says that one is added to. In transpose, a block owns a tile of 32 x 32. In fold_norm and its
+// gradient, a block owns eight or sixteen filters, and in the end a warp owns one.
 namespace scalebench::kernels {
 namespace {
 
@@ -30,106 +29,79 @@ __global__ void transpose_kernel(const T* x, T* y, int rows, int columns) {
   }
 }
 
-__global__ void covariance_kernel(const float* gram, const double* sums, float* y, int channels,
-                                  double share) {
-  griddep_wait();
-  const int i = blockIdx.x * kThreads + threadIdx.x;
-  const double product = sums[i / channels] * sums[i % channels] * share;
-  y[i] = static_cast<float>((gram[i] - product) * share);
-}
+constexpr int kSpreadThreads = 512;
+constexpr int kSpreadRound = 4;  // filters whose sums go through shared memory together
 
-// An SGEMM. There are few tiles, so a block splits its sum over four slices of 64 threads. A thread
-// holds 8 x 8 sums: four rows and four columns in each half of the tile.
-template <class T>
-__global__ void __launch_bounds__(kThreads, 2)
-    spread_kernel(const T* weights, const float* covariance, float* y, int channels) {
-  constexpr int kTile = kFoldChannels;
-  constexpr int kHalf = kTile / 2;
-  constexpr int kSlices = 4;
-  constexpr int kSliceDepth = 8;
-  constexpr int kDepth = kSlices * kSliceDepth;
-  static_assert(kThreads == kSlices * kTile && 2 * kDepth == kTile);
-  // The first kDepth rows hold the weights, transposed, and the others the covariance. At the end
-  // it holds the tile.
-  __shared__ __align__(16) float shared[kTile][kTile];
-  griddep_wait();
-  const int top = blockIdx.x / (channels / kTile) * kTile;
-  const int left = blockIdx.x % (channels / kTile) * kTile;
-  const int slice = threadIdx.x / kTile;
-  const int filter = threadIdx.x % kTile;
-  const int copied_row = threadIdx.x / 8;  // of the covariance
-  const int row = filter / 8 * 4;
-  const int column = filter % 8 * 4;
-
-  Pack<T, kSliceDepth> next_weights;
-  Pack<float, 4> next_covariance[2];
-  const auto fetch = [&](int first) {
-    next_weights =
-        load<kSliceDepth>(weights + (top + filter) * channels + first + slice * kSliceDepth);
-    const float* from = covariance + (first + copied_row) * channels + left + column;
-    next_covariance[0] = load<4>(from);
-    next_covariance[1] = load<4>(from + kHalf);
-  };
-  float sums[8][8] = {};
-  fetch(0);
-  for (int first = 0; first < channels; first += kDepth) {
+// The block's rows of spread, as an SGEMM. A thread holds four columns of every row. `lanes`
+// threads lie side by side, and the block splits each sum over the slices of so many threads.
+template <class T, int Filters>
+__device__ void write_spread(const FoldNorm& a, const float* means, int lanes) {
+  __shared__ __align__(16) float parts[kSpreadRound][4 * kSpreadThreads];
+  const int channels = a.weights.c;
+  const T* weights = a.weights.as<T>() + blockIdx.x * Filters * channels;
+  const int span = 4 * lanes;
+  const auto pixels = static_cast<float>(a.pixels);
+  for (int left = 0; left < channels; left += span) {
+    const int column = left + threadIdx.x % lanes * 4;
+    float column_sums[4];
 #pragma unroll
-    for (int i = 0; i < kSliceDepth; ++i) shared[slice * kSliceDepth + i][filter] = next_weights[i];
-    store(&shared[kDepth + copied_row][column], next_covariance[0].values);
-    store(&shared[kDepth + copied_row][kHalf + column], next_covariance[1].values);
-    __syncthreads();
-    if (first + kDepth < channels) fetch(first + kDepth);
+    for (int j = 0; j < 4; ++j) column_sums[j] = static_cast<float>(a.input_sums[column + j]);
+    float sums[Filters][4] = {};
+#pragma unroll(Filters > 8 ? 1 : 2)
+    for (int row = threadIdx.x / lanes * 4; row < channels; row += kSpreadThreads / lanes * 4) {
+      Pack<float, 4> centred[4];  // the covariance, times the pixels
 #pragma unroll
-    for (int step = 0; step < kSliceDepth; ++step) {
-      const float* w = &shared[slice * kSliceDepth + step][row];
-      const float* s = &shared[kDepth + slice * kSliceDepth + step][column];
-      const Pack<float, 4> a[] = {load<4>(w), load<4>(w + kHalf)};
-      const Pack<float, 4> b[] = {load<4>(s), load<4>(s + kHalf)};
+      for (int i = 0; i < 4; ++i) centred[i] = load<4>(a.gram + (row + i) * channels + column);
+      const auto row_means = load<4>(means + row);
 #pragma unroll
-      for (int i = 0; i < 8; ++i) {
+      for (int i = 0; i < 16; ++i) {
+        float& value = centred[i / 4].values[i % 4];
+        value = fmaf(-row_means[i / 4], column_sums[i % 4], value);
+      }
 #pragma unroll
-        for (int j = 0; j < 8; ++j) sums[i][j] += a[i / 4][i % 4] * b[j / 4][j % 4];
+      for (int k = 0; k < Filters; ++k) {
+        const auto own = load<4>(weights + k * channels + row);
+#pragma unroll
+        for (int i = 0; i < 16; ++i) sums[k][i % 4] += own[i / 4] * centred[i / 4][i % 4];
       }
     }
-    __syncthreads();
-  }
-
-  // The slices add up in turn, and the last one stores.
-  for (int turn = 0; turn < kSlices; ++turn) {
-    __syncthreads();
-    if (turn != slice) continue;
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
+    for (int first = 0; first < Filters; first += kSpreadRound) {
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const int r = i / 4 * kHalf + row + i % 4;
-        const int c = half * kHalf + column;
-        const Pack<float, 4> earlier = turn > 0 ? load<4>(&shared[r][c]) : Pack<float, 4>{};
-        float total[4];
-#pragma unroll
-        for (int j = 0; j < 4; ++j) total[j] = earlier[j] + sums[i][half * 4 + j];
-        if (turn + 1 < kSlices) {
-          store(&shared[r][c], total);
-        } else {
-          store(y + (top + r) * channels + left + c, total);
-        }
+      for (int k = 0; k < kSpreadRound; ++k) store(&parts[k][4 * threadIdx.x], sums[first + k]);
+      __syncthreads();
+      for (int i = threadIdx.x; i < kSpreadRound * span; i += kSpreadThreads) {
+        float total = 0;
+#pragma unroll 4
+        for (int at = i % span; at < 4 * kSpreadThreads; at += span) total += parts[i / span][at];
+        a.spread[(blockIdx.x * Filters + first + i / span) * channels + left + i % span] =
+            total / pixels;
       }
+      __syncthreads();
     }
   }
 }
 
-template <class T>
-__global__ void fold_norm_kernel(FoldNorm a) {
+template <class T, int Filters>
+__global__ void __launch_bounds__(kSpreadThreads) fold_norm_kernel(FoldNorm a, int lanes) {
+  __shared__ __align__(16) float means[kMostFoldChannels];
   griddep_wait();
   const int channels = a.weights.c;
-  const int k = blockIdx.x * kWarps + threadIdx.x / 32;
   const double share = 1 / a.pixels;
+  for (int c = threadIdx.x; c < channels; c += kSpreadThreads) {
+    means[c] = static_cast<float>(a.input_sums[c] * share);
+  }
+  __syncthreads();
+  write_spread<T, Filters>(a, means, lanes);
+  if (threadIdx.x / 32 >= Filters) return;
+
+  const int k = blockIdx.x * Filters + threadIdx.x / 32;
   float mean = 0;
   float variance = 0;
 #pragma unroll 4
   for (int c = threadIdx.x % 32; c < channels; c += 32) {
     const float weight = a.weights.as<T>()[k * channels + c];
-    mean += weight * static_cast<float>(a.input_sums[c] * share);
+    mean += weight * means[c];
     variance += weight * a.spread[k * channels + c];
   }
   mean = warp_reduce(mean, Sum{});
@@ -213,23 +185,16 @@ void transpose(const View& x, const View& y, const Queue& queue) {
   });
 }
 
-void covariance(const float* gram, const double* input_sums, const View& y, double pixels,
-                const Queue& queue) {
-  launch(covariance_kernel, {y.elements() / kThreads}, queue, gram, input_sums, y.as<float>(), y.c,
-         1 / pixels);
-}
-
-void spread(const View& weights, const float* covariance, float* y, const Queue& queue) {
-  with_storage_type(weights.type, [&](auto value) {
-    using T = decltype(value);
-    launch(spread_kernel<T>, {weights.n / kFoldChannels * (weights.c / kFoldChannels)}, queue,
-           weights.as<const T>(), covariance, y, weights.c);
-  });
-}
-
 void fold_norm(const FoldNorm& a, const Queue& queue) {
+  constexpr int kMostLanes = 128;
+  int lanes = kFoldChannels / 4;
+  while (lanes < kMostLanes && a.weights.c % (8 * lanes) == 0) lanes *= 2;
+  // Each block reads the whole Gram matrix, so there is only one wave of them if that can be.
+  const bool many = a.weights.n / 8 > queue.multiprocessors;
   with_storage_type(a.weights.type, [&](auto value) {
-    launch(fold_norm_kernel<decltype(value)>, {a.weights.n / kWarps}, queue, a);
+    using T = decltype(value);
+    launch(many ? fold_norm_kernel<T, 16> : fold_norm_kernel<T, 8>,
+           {a.weights.n / (many ? 16 : 8), kSpreadThreads}, queue, a, lanes);
   });
 }
 

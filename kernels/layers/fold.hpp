@@ -8,24 +8,20 @@
 namespace scalebench::kernels {
 
 inline constexpr int kFoldChannels = 64;
+inline constexpr int kMostFoldChannels = 2048;  // of fold_norm
 
 // y[c][k] = x[k][c]
 void transpose(const View& x, const View& y, const Queue& queue);
 
-// From the input's Gram matrix. Both are f32.
-void covariance(const float* gram, const double* input_sums, const View& y, double pixels,
-                const Queue& queue);
-
-// y = weights . covariance, with fp32 FMAs whatever the weights' type.
-void spread(const View& weights, const float* covariance, float* y, const Queue& queue);
-
-// `spread` is weights . covariance.
+// From the input's Gram matrix. `spread` receives weights . covariance, which is computed with fp32
+// FMAs whatever the weights' type.
 struct FoldNorm {
   View weights;
-  const float* spread = nullptr;
+  const float* gram = nullptr;
   const double* input_sums = nullptr;
   const float* scale = nullptr;
   const float* shift = nullptr;
+  float* spread = nullptr;
   float* running = nullptr;
   float* moments = nullptr;
   float* multiplier = nullptr;

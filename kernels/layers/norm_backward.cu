@@ -36,9 +36,14 @@ struct ReluMask {
   unsigned mask;
 };
 
+// With one addend, a thread has the registers for the Walker's depth of fetches. With more, it is
+// faster to have twice the blocks.
+template <class W, int Addends>
+constexpr int kDepthFor = Addends == 1 ? W::kSummingDepth : 1;
+
 // The kernel has registers for at most so many addends and batch norms.
 template <class W, int Addends, int Norms>
-__global__ void __launch_bounds__(kThreads, Norms == 1 ? W::kSummingBlocks : 2)
+__global__ void __launch_bounds__(kThreads, Norms == 1 ? 4 / kDepthFor<W, Addends> : 2)
     relu_gradient_kernel(Walk walk, ReluGradient a) {
   const W walker(walk);
   struct Inputs {
@@ -61,7 +66,7 @@ __global__ void __launch_bounds__(kThreads, Norms == 1 ? W::kSummingBlocks : 2)
   };
 
   float own[Norms + 1][W::kChannels] = {};  // of g, then of g * x for each norm
-  constexpr int kAhead = (Norms == 1 ? W::kSummingDepth : 1) * W::ahead(Addends + 1);
+  constexpr int kAhead = kDepthFor<W, Addends> * W::ahead(Addends + 1);
   walker.template for_each<kAhead>(fetch, [&](int pixel, const Inputs& inputs) {
     const unsigned passes = inputs.relu_mask.bits(walker, a.relu_mask, pixel);
     float g[W::kValues];
@@ -141,7 +146,8 @@ void relu_gradient(const ReluGradient& a, const Queue& queue) {
         if (!addends[2] && a.second.sums == nullptr) {
           kernel = addends[1] ? relu_gradient_kernel<W, 2, 1> : relu_gradient_kernel<W, 1, 1>;
         }
-        const Walk walk = W::share_out(addends[0], W::kSumming, queue);
+        const Walk walk =
+            W::share_out(addends[0], addends[1] ? summing_grain(1) : W::kSumming, queue);
         launch(kernel, walk.grid(), queue, walk, a);
       });
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <stdexcept>
 #include <utility>
 #include <variant>
@@ -44,7 +45,65 @@ class CheckBuilder {
   }
 
  private:
+  // A tensor of a fused action, and what stands for it on each side of the check.
+  struct Shared {
+    Tensor original, plain, tested;
+  };
+
   static void add(const auto& /*other*/) { throw std::logic_error("this action has no engines"); }
+
+  // The parts are checked as if each were alone, except that they share their tensors.
+  void add(plan::Fused& a) {
+    shared_.emplace();
+    for (auto& part : a.parts) std::visit([this](auto& plain) { add(plain); }, part);
+    for (const auto& [input, tested] : tested_inputs_) *input = tested;
+    for (Tensor& tensor : a.unstored) {
+      tensor = find_shared(tensor)->tested;
+      check_.buffer_bytes[tensor.buffer] = 0;
+      std::erase_if(check_.outputs, [&](const auto& output) { return output.actual == tensor; });
+    }
+  }
+
+  void add(plan::ChannelSums& a) {
+    draw_off_centre(a.x);
+    run(plan::ChannelSums{a.x, expect_sums(a.sums, a.x.c)});
+  }
+
+  void add(plan::Normalize& a) {
+    plan::Norm& norm = a.first;
+    draw_off_centre(norm.x);
+    draw(norm.scale);
+    draw(norm.shift);
+    if (norm.sums) {
+      norm.sums = zeros(norm.sums);
+      run(plan::ChannelSums{norm.x, norm.sums});
+    } else if (norm.running) {
+      norm.running = filled(norm.running, 1);
+    }
+    plan::Normalize plain{.first = norm, .relu = a.relu, .y = expect("y", a.y)};
+    if (norm.sums) {
+      plain.first.moments = expect("moments", norm.moments);
+      plain.first.running = expect("running", norm.running);
+      run(plan::Fill{plain.first.running, 0});
+    }
+    if (a.sums) plain.sums = expect_sums(a.sums, a.y.c);
+    expect_mask(a.mask, a.y);
+    run(plain);
+  }
+
+  void add(plan::NormalizeGradient& a) {
+    const plan::NormGradient norm = expect_gradient(a.first, a.g);
+    draw_mask(a.relu_mask, norm.dx);
+    run(plan::NormalizeGradient{a.g, a.relu_mask, norm});
+  }
+
+  void add(plan::MaxPoolGradient& a) {
+    const plan::NormGradient norm = expect_gradient(a.norm, a.dy);
+    a.dx = a.norm.dx;
+    a.choice = like(a.choice);
+    run(plan::MaxPool{a.window, norm.x, like(a.dy), a.choice});
+    run(plan::MaxPoolGradient{a.window, a.dy, a.choice, norm.dx, norm});
+  }
 
   void add(plan::ConvForward& a) {
     draw(a.x);
@@ -93,51 +152,8 @@ class CheckBuilder {
                         .relu = a.relu,
                         .y = y});
     finish_gradient(y, {}, a.relu_mask, a.gradient_sums);
-    check_.mask = a.mask = like(a.mask);
-    check_.y = a.y;
-
-    Tensor summed = y;
-    if (a.next_y) {
-      draw(a.next_weights, 1 / root_of(y.c));
-      summed = expect("next_y", a.next_y);
-      run(plan::ConvForward{{}, y, a.next_weights, summed});
-    }
-    if (a.sums) run(plan::ChannelSums{summed, expect_sums(a.sums, summed.c)});
-    if (a.wgrad) {
-      draw(a.wgrad_x);
-      run(plan::ConvWgrad{{}, a.wgrad_x, y, expect("wgrad", a.wgrad)});
-    }
-  }
-
-  void add(plan::PooledWgrad& a) {
-    plan::NormGradient& norm = a.pool.norm;
-    // The batch norm's sums count in dx only if they are about the pixels times dy. They must also
-    // fit in dshift, which may be fp16.
-    constexpr double kLargestSums = 500;
-    const double share = 0.25 * static_cast<double>(norm.x.pixels());
-    const double dy_deviation = std::min(1.0, kLargestSums / share);
-    draw(a.x);
-    draw(norm.x);
-    draw(norm.moments, 0.5);
-    draw(norm.scale);
-    draw(a.pool.dy, dy_deviation);
-    a.pool.choice = like(a.pool.choice);
-    run(plan::MaxPool{a.pool.window, norm.x, like(a.pool.dy), a.pool.choice});
-
-    Tensor g = vector(DataType::f32, norm.x.c);
-    Tensor x = g;
-    draw(g, share * dy_deviation);
-    draw(x);
-    norm.sums = zeros(norm.sums);
-    run(plan::ReluGradient{.addends = {g}, .first = {x, norm.moments, norm.sums}});
-
-    const Tensor dw = expect("dw", a.dw);
-    plan::MaxPoolGradient pool = a.pool;
-    pool.dx = pool.norm.dx = like(norm.x);
-    pool.norm.dscale = expect("dscale", norm.dscale);
-    pool.norm.dshift = expect("dshift", norm.dshift);
-    run(pool);
-    run(plan::ConvWgrad{a.window, a.x, pool.dx, dw});
+    expect_mask(a.mask, a.y);
+    if (a.sums) run(plan::ChannelSums{y, expect_sums(a.sums, y.c)});
   }
 
   // Ours are the GEMMs with a GELU or its gradient.
@@ -190,6 +206,32 @@ class CheckBuilder {
                         a.tokens});
     run(plan::Convert{logits, dlogits});
     check_.afterwards.emplace_back(plan::ScaleTokens{a.y, a.factors, a.y});
+  }
+
+  // Draws a batch norm's inputs and its g, and gives the norm with the plain operations' outputs.
+  plan::NormGradient expect_gradient(plan::NormGradient& norm, Tensor& g) {
+    // The sums count in dx only if they are about the pixels times g. They must also fit in dshift,
+    // which may be fp16. So g is small, and the scale makes up for that.
+    constexpr double kLargestSums = 500;
+    const double share = 0.25 * static_cast<double>(norm.x.pixels());
+    const double deviation = std::min(1.0, kLargestSums / share);
+    draw(norm.x);
+    draw(norm.moments, 0.5);
+    draw(norm.scale, 1 / deviation);
+    draw(g, deviation);
+
+    const Tensor all_g = vector(DataType::f32, norm.x.c);
+    const Tensor any_x = like(all_g);
+    randomize(all_g, share * deviation);
+    randomize(any_x, 1);
+    norm.sums = zeros(norm.sums);
+    run(plan::ReluGradient{.addends = {all_g}, .first = {any_x, norm.moments, norm.sums}});
+
+    plan::NormGradient plain = norm;
+    plain.dx = expect("dx", norm.dx);
+    plain.dscale = expect("dscale", norm.dscale);
+    plain.dshift = expect("dshift", norm.dshift);
+    return plain;
   }
 
   // Only fp8 has a scale.
@@ -278,9 +320,31 @@ class CheckBuilder {
     run(plan::Randomize{tensor, tensor.c, deviation, check_.plain.size()});
   }
 
+  // An input that an earlier part has drawn or written is not drawn again.
   void draw(Tensor& input, double deviation = 1) {
-    input = like(input);
-    if (input) randomize(input, deviation);
+    if (!input) return;
+    if (const Shared* known = find_shared(input)) {
+      tested_inputs_.emplace_back(&input, known->tested);
+      input = known->plain;
+      return;
+    }
+    const Tensor drawn = like(input);
+    if (shared_) shared_->push_back({input, drawn, drawn});
+    randomize(input = drawn, deviation);
+  }
+
+  // Each channel gets a mean of its own, so that a kernel cannot leave the mean out.
+  void draw_off_centre(Tensor& x) {
+    draw(x);
+    const Tensor means = vector(DataType::f32, x.c);
+    randomize(means, 1);
+    run(plan::Normalize{.first = {.x = x, .shift = means}, .y = x});
+  }
+
+  [[nodiscard]] const Shared* find_shared(const Tensor& original) const {
+    if (!shared_) return nullptr;
+    const auto found = std::ranges::find(*shared_, original, &Shared::original);
+    return found == shared_->end() ? nullptr : &*found;
   }
 
   // This overwrites `spare`, which has the mask's shape.
@@ -293,9 +357,17 @@ class CheckBuilder {
 
   // Gives the tensor that the plain operations must write.
   Tensor expect(std::string_view name, Tensor& output) {
-    output = like(output);
-    check_.outputs.push_back({name, output, like(output)});
-    return check_.outputs.back().expected;
+    const Tensor original = std::exchange(output, like(output));
+    const Tensor expected = like(output);
+    check_.outputs.push_back({name, output, expected});
+    if (shared_) shared_->push_back({original, expected, output});
+    return expected;
+  }
+
+  void expect_mask(Tensor& mask, const Tensor& y) {
+    if (!mask) return;
+    check_.mask = mask = like(mask);
+    check_.y = y;
   }
 
   // The two halves differ greatly in size, so each is compared alone.
@@ -310,19 +382,28 @@ class CheckBuilder {
   }
 
   // `verify` compares with an exact result. Here both sides may err by its allowance. Sums also
-  // inherit the errors of the first output, whose values they add up.
+  // inherit the errors of their part's first output, whose values they add up.
   void set_tolerance(KernelCheck::Output& output) const {
     output.tolerance =
         tolerance_of(check_.tested, {output.name, output.actual, plan::Access::write}, precision_);
     output.tolerance.of_scale *= 2;
     if (!check_.afterwards.empty()) output.tolerance.relative *= 2;  // they round once more
-    if (output.actual.type == DataType::f64) {
-      output.tolerance.of_scale += check_.outputs.front().tolerance.of_scale;
-    }
+    if (output.actual.type != DataType::f64) return;
+    const auto own = operands_of(part_writing(check_.tested, output.actual));
+    const auto first = std::ranges::find_if(check_.outputs, [&](const KernelCheck::Output& other) {
+      return std::ranges::any_of(own, [&](const plan::Operand& operand) {
+        return operand.access != plan::Access::read && overlap(operand.tensor, other.actual);
+      });
+    });
+    output.tolerance.of_scale += first->tolerance.of_scale;
   }
 
   plan::Precision precision_;
   KernelCheck check_;
+  std::optional<std::vector<Shared>> shared_;  // only in a fused action
+  // The plain operations read what is expected of an earlier part. In the end, the tested parts
+  // must read that part's own output.
+  std::vector<std::pair<Tensor*, Tensor>> tested_inputs_;
 };
 
 }  // namespace

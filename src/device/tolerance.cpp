@@ -31,8 +31,6 @@ double terms_of(const plan::Action& action, const plan::Tensor& output) {
     return ratio(output == a->dx ? a->weights : a->dx, a->dx.c);
   }
   if (const auto* a = std::get_if<plan::ConvWgrad>(&action)) return ratio(a->dy, a->dy.c);
-  if (const auto* a = std::get_if<plan::PooledWgrad>(&action))
-    return ratio(a->pool.norm.x, a->pool.norm.x.c);
   if (const auto* a = std::get_if<plan::Gemm>(&action)) {
     return a->transposes_a() ? ratio(a->a, a->a.c) : a->a.c;
   }
@@ -44,8 +42,6 @@ double terms_of(const plan::Action& action, const plan::Tensor& output) {
   if (std::holds_alternative<plan::GradientNorm>(action)) return plan::kValuesPerSquare;
   if (std::holds_alternative<plan::EmbedTokens>(action)) return 2;
   const auto* conv1x1 = std::get_if<plan::FusedConv1x1>(&action);
-  if (conv1x1 != nullptr && output == conv1x1->next_y) return conv1x1->y.c;
-  if (conv1x1 != nullptr && output == conv1x1->wgrad) return ratio(conv1x1->y, conv1x1->y.c);
   double terms = conv1x1 != nullptr ? conv1x1->x.c + conv1x1->extra_x.c : 1;
   for (const plan::Operand& operand : operands_of(action)) {
     terms = std::max(terms, ratio(operand.tensor, output.elements()));
@@ -55,7 +51,7 @@ double terms_of(const plan::Action& action, const plan::Tensor& output) {
 
 // The error of the partial results that an action may hold in a 16-bit type.
 double intermediate_error(const plan::Action& action, const plan::Tensor& output,
-                          Precision precision, double terms) {
+                          Precision precision, double terms, bool follows_part) {
   if (std::holds_alternative<plan::Collective>(action)) {
     return kIntermediateRoundings * roundoff(output.type);
   }
@@ -69,11 +65,10 @@ double intermediate_error(const plan::Action& action, const plan::Tensor& output
   if (precision == Precision::fp16_true) {
     return (kIntermediateRoundings + std::sqrt(terms)) * kHalfRoundoff;
   }
-  // A back-to-back wgrad GEMM reads a rounded y, and the device and the oracle may round y
-  // differently.
-  const auto* fused = std::get_if<plan::FusedConv1x1>(&action);
+  // A later part of a fused action reads rounded values, and the device and the oracle may round
+  // them differently.
   const bool wide_output = output.type == DataType::f32 && precision != Precision::tf32 &&
-                           !(fused != nullptr && fused->wgrad);
+                           !(follows_part && bytes_of(storage_type(precision), 1) == 2);
   return wide_output ? 0 : kIntermediateRoundings * unit_roundoff(precision);
 }
 
@@ -114,11 +109,14 @@ Tolerance tolerance_of(const plan::Action& action, const plan::Operand& output,
                        Precision precision) {
   const DataType type = output.tensor.type;
   if (roundoff(type) == 0) return {};
-  const double terms = terms_of(action, output.tensor);
+  const plan::Action part = part_writing(action, output.tensor);
+  const bool follows_part = std::holds_alternative<plan::Fused>(action) &&
+                            signature_of(part) != signature_of(parts_of(action).front());
+  const double terms = terms_of(part, output.tensor);
   // Both sides round what they store, perhaps in opposite directions.
   return {.relative = 2 * roundoff(type),
           .of_scale = kRoundingsPerRootTerm * std::sqrt(terms) * roundoff(master_type(precision)) +
-                      intermediate_error(action, output.tensor, precision, terms),
+                      intermediate_error(part, output.tensor, precision, terms, follows_part),
           .smallest_normal = smallest_normal(type)};
 }
 

@@ -29,6 +29,19 @@ void add_bytes_and_engine(Operation& operation, const Choices& choices) {
   if (chosen != choices.engines.end()) set_engine(operation, chosen->second);
 }
 
+void add_workspace(Operation& operation, Plan& plan) {
+  if (!lacks_workspace(operation)) return;
+  const std::size_t bytes = round_up(operation.engine->workspace_bytes, kBufferAlignment);
+  operation.workspace = {.buffer = static_cast<BufferId>(plan.buffers.size()),
+                         .type = DataType::u8,
+                         .n = static_cast<int>(bytes / kBufferAlignment),
+                         .c = kBufferAlignment,
+                         .h = 1,
+                         .w = 1,
+                         .stored_channels = kBufferAlignment};
+  plan.buffers.push_back({.name = operation.layer + " workspace", .bytes = bytes});
+}
+
 StepOutcome add_image_model(Draft& draft, const model::Graph& graph) {
   const Tensor images = add_images_and_labels(draft, graph);
   const StepOutcome outcome = declare_outcome(draft, kLossScaleForImages);
@@ -81,11 +94,20 @@ Plan make_plan(const model::Graph& graph, const Workload& workload, const Abilit
   draft.prepend_preparation();
 
   Plan plan = std::move(draft.plan);
-  for (Operation& operation : plan.operations) add_bytes_and_engine(operation, choices);
+  for (Operation& operation : plan.operations) {
+    add_bytes_and_engine(operation, choices);
+    add_workspace(operation, plan);
+  }
   schedule(plan);
   place_buffers(plan);
   if (workload.accumulate > 1) add_earlier_passes(plan);
   return plan;
+}
+
+std::vector<Operand> operands_with_workspace(const Operation& operation) {
+  std::vector<Operand> operands = operands_of(operation.action);
+  if (operation.workspace) operands.push_back({"workspace", operation.workspace, Access::write});
+  return operands;
 }
 
 void set_engine(Operation& operation, const Engine& engine) {
@@ -108,7 +130,7 @@ std::array<std::size_t, kStreams> workspace_bytes(const Plan& plan) {
   std::array<std::size_t, kStreams> bytes{};
   for (const Operation& operation : plan.operations) {
     std::size_t& most = bytes.at(operation.stream);
-    if (operation.engine) most = std::max(most, operation.engine->workspace_bytes);
+    if (lacks_workspace(operation)) most = std::max(most, operation.engine->workspace_bytes);
   }
   return bytes;
 }

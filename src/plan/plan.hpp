@@ -12,7 +12,7 @@
 #include "model/graph.hpp"
 #include "plan/ir/abilities.hpp"
 #include "plan/ir/choices.hpp"
-#include "plan/ir/operations.hpp"
+#include "plan/ir/operands.hpp"
 #include "plan/ir/precision.hpp"
 
 namespace scalebench::plan {
@@ -73,7 +73,16 @@ struct Operation {
   // Of the step's passes. A pass starts when the one before it has ended on every stream, and only
   // persistent buffers carry anything across. The update is part of the last pass.
   int pass = 0;
+  Tensor workspace;  // in the arena, if the engine was known when the Plan was made
 };
+
+// Its action's, and its workspace.
+std::vector<Operand> operands_with_workspace(const Operation& operation);
+
+// Whether its engine needs more than its own workspace, and so takes that of its stream.
+inline bool lacks_workspace(const Operation& operation) {
+  return operation.engine && operation.engine->workspace_bytes > operation.workspace.stored_bytes();
+}
 
 inline bool communicates(const Operation& operation) {
   return std::holds_alternative<Collective>(operation.action);
@@ -140,10 +149,10 @@ void set_engine(Operation& operation, const Engine& engine);
 Choices with_all_fusions(const model::Graph& graph, const Workload& workload,
                          const Abilities& abilities, TensorFormat format);
 
-// What each stream needs for the engines that are known.
+// What each stream needs beside the arena, for engines that were set after the Plan was made.
 std::array<std::size_t, kStreams> workspace_bytes(const Plan& plan);
 
-// The arena and the workspaces.
+// The arena and the streams' workspaces.
 std::size_t memory_bytes(const Plan& plan);
 
 // Of the parameter layout and the buckets; ranks that differ in it must not allreduce together.

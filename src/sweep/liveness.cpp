@@ -17,22 +17,25 @@ constexpr double kLeastGradients = 0.001;
 
 plan::Tensor input_of_product(const plan::Operation& operation) {
   if (operation.flops == 0) return {};
-  if (const auto* a = std::get_if<plan::ConvForward>(&operation.action)) return a->x;
-  if (const auto* a = std::get_if<plan::FusedConv1x1>(&operation.action)) return a->x;
-  if (const auto* a = std::get_if<plan::Gemm>(&operation.action)) return a->a;
+  for (const plan::Action& part : parts_of(operation.action)) {
+    if (const auto* a = std::get_if<plan::ConvForward>(&part)) return a->x;
+    if (const auto* a = std::get_if<plan::FusedConv1x1>(&part)) return a->x;
+    if (const auto* a = std::get_if<plan::Gemm>(&part)) return a->a;
+  }
   return {};
 }
 
-// Activations share memory, so each is read while the forward pass is there.
+// Activations share memory, so each is read while the forward pass is there. A prologue writes its
+// convolution's input, so that is just after the operation.
 std::string dead_activations(device::Executable& step, const device::Progress& progress) {
   const std::vector<plan::Operation>& operations = step.plan().operations;
   for (std::size_t i = 0; !is_loss(operations[i].action); ++i) {
+    step.run_operation(i);
     const plan::Tensor x = input_of_product(operations[i]);
     if (x && device::nonzero_share(step, x) < kLeastActivations) {
       return fmt::format("over {:g}% of the activations were zero at {}",
                          100 - 100 * kLeastActivations, operations[i].layer);
     }
-    step.run_operation(i);
     progress();
   }
   return {};

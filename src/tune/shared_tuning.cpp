@@ -166,10 +166,13 @@ int fit_batch_size(Job& job, cluster::Group& group, const model::Graph& graph,
   workload.batch_size = batch_that_fits(job, group, graph, workload, {}, free_bytes, workspaces);
   while (workload.batch_size > kBatchMultiple) {
     const plan::Choices choices = shared_choices(job, group, graph, workload, options);
-    const plan::Plan plan =
-        plan::make_plan(graph, workload, job.device.abilities(workload), choices);
-    workspaces = std::max(workspaces, plan::memory_bytes(plan) - plan.arena_bytes);
-    const bool fits = plan::memory_bytes(plan) + reserve_bytes(group.size()) <= free_bytes;
+    const auto bytes_with = [&](const plan::Choices& chosen) {
+      return plan::make_plan(graph, workload, job.device.abilities(workload), chosen).arena_bytes;
+    };
+    const std::size_t bytes = bytes_with(choices);
+    const std::size_t without_engines = bytes_with({choices.format, choices.fusions});
+    workspaces = std::max(workspaces + without_engines, bytes) - without_engines;
+    const bool fits = bytes + reserve_bytes(group.size()) <= free_bytes;
     if (!cluster::any(group, !fits)) break;
     workload.batch_size =
         std::min(workload.batch_size - kBatchMultiple,

@@ -134,7 +134,7 @@ void find_early_reuse(const plan::Plan& plan, const std::vector<std::vector<Oper
 Findings check_streams(const plan::Plan& plan) {
   std::vector<std::vector<Operand>> operands;
   for (const plan::Operation& operation : plan.operations) {
-    operands.push_back(operands_of(operation.action));
+    operands.push_back(operands_with_workspace(operation));
   }
   Findings findings{.compared = static_cast<int>(operands.size())};
   find_races(plan, operands, findings);

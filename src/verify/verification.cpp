@@ -70,8 +70,7 @@ Tensor relu_output(const plan::Action& action) {
 
 // The output over which a convolution takes its sums, and the GradientSums if it has them.
 std::pair<Tensor, plan::GradientSums> summed_by(const plan::Action& action) {
-  if (const auto* a = std::get_if<plan::FusedConv1x1>(&action))
-    return {a->next_y ? a->next_y : a->y, a->gradient_sums};
+  if (const auto* a = std::get_if<plan::FusedConv1x1>(&action)) return {a->y, a->gradient_sums};
   if (const auto* a = std::get_if<plan::ConvDgrad>(&action)) return {a->dx, a->gradient_sums};
   return {std::get<plan::ConvForward>(action).y, {}};
 }
@@ -110,18 +109,19 @@ void check_output(Executable& tested, Executable& oracle, const plan::Action& ac
                   const Operand& output, const Bytes& before,
                   const std::function<std::string()>& name, Findings& findings) {
   const Tensor& tensor = output.tensor;
+  const plan::Action part = part_writing(action, tensor);
   const Bytes actual = download_array(tested, tensor);
   Bytes expected = download_array(oracle, tensor);
   const OutputArrays arrays{before, actual, expected};
   Mismatch mismatch;
   if (tensor.type == plan::DataType::bit) {
-    const Tensor y = relu_output(action);
+    const Tensor y = relu_output(part);
     mismatch = compare_mask(tensor, arrays, device::decode(y, download_array(tested, y)));
   } else {
     Tolerance tolerance = tolerance_of(action, output, tested.plan().workload.precision);
-    if (is_fused_sums(action, output)) {
+    if (is_fused_sums(part, output)) {
       std::vector<double> sums = device::decode(tensor, before);
-      tolerance.absolute = add_sums_of_own_y(tested, action, sums);
+      tolerance.absolute = add_sums_of_own_y(tested, part, sums);
       device::encode(tensor, sums.data(), expected.data());
     }
     mismatch = compare_output(output, arrays, tolerance);
@@ -139,7 +139,16 @@ void check_output(Executable& tested, Executable& oracle, const plan::Action& ac
 void make_exact_in_tf32(Executable& tested, const plan::Action& action) {
   constexpr std::uint32_t kTf32Bits = 0xffffe000;
   std::vector<Tensor> factors;
-  if (const auto* wgrad = std::get_if<plan::ConvWgrad>(&action)) factors = {wgrad->x, wgrad->dy};
+  for (const plan::Action& part : parts_of(action)) {
+    const auto* wgrad = std::get_if<plan::ConvWgrad>(&part);
+    if (wgrad == nullptr) continue;
+    for (const Operand& operand : operands_of(action)) {
+      if (operand.access == Access::read &&
+          (operand.tensor == wgrad->x || operand.tensor == wgrad->dy)) {
+        factors.push_back(operand.tensor);
+      }
+    }
+  }
   const auto* gemm = std::get_if<plan::Gemm>(&action);
   if (gemm != nullptr && gemm->form == plan::Gemm::Form::wgrad) factors = {gemm->a, gemm->b};
   for (const Tensor& factor : factors) {

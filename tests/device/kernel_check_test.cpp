@@ -40,8 +40,10 @@ std::map<std::string, plan::Action> fused_actions(Precision precision) {
       for (const plan::Operand& operand : operands_of(operation.action)) {
         roles += std::string(operand.role) + (operand.tensor.h == 1 ? "1" : " ");
       }
-      const auto* fused = std::get_if<plan::FusedConv1x1>(&operation.action);
-      if (fused != nullptr) roles += std::to_string(fused->addend_stride);
+      for (const plan::Action& part : parts_of(operation.action)) {
+        const auto* fused = std::get_if<plan::FusedConv1x1>(&part);
+        if (fused != nullptr) roles += std::to_string(fused->addend_stride);
+      }
       if (seen.insert(roles).second) actions[signature_of(operation.action)] = operation.action;
     }
   }

@@ -52,7 +52,7 @@ struct Use {
 std::vector<std::vector<Use>> uses_by_buffer(const Plan& plan) {
   std::vector<std::vector<Use>> uses(plan.buffers.size());
   for (int i = 0; i < std::ssize(plan.operations); ++i) {
-    for (const Operand& operand : operands_of(plan.operations[i].action)) {
+    for (const Operand& operand : operands_with_workspace(plan.operations[i])) {
       uses.at(operand.tensor.buffer).push_back({i, operand, plan.operations[i].pass});
     }
   }
@@ -283,19 +283,83 @@ TEST(Plan, HoldsNoFusedActionThatTheDeviceRefused) {
     const Plan plan = make_plan(graph, {}, abilities, with_all_fusions(graph, {}, abilities, {}));
     return std::ranges::count_if(plan.operations, counts, &Operation::action);
   };
+  const auto expect_none_if_refused = [&](const std::function<bool(const Action&)>& refused) {
+    EXPECT_GT(count_in_plan(kAble, refused), 0);
+    EXPECT_EQ(count_in_plan({.can_run = std::not_fn(refused)}, refused), 0);
+  };
   using Feature = std::function<bool(const FusedConv1x1&)>;
   for (const Feature& has : std::vector<Feature>{
            [](auto&) { return true; }, [](auto& a) { return a.relu; },
            [](auto& a) { return a.relu && a.extra_x; }, [](auto& a) { return a.addend_stride > 1; },
-           [](auto& a) { return bool{a.multiplier}; }, [](auto& a) { return bool{a.relu_mask}; },
-           [](auto& a) { return bool{a.next_y}; }, [](auto& a) { return bool{a.wgrad}; }}) {
-    const auto refused = [&](const Action& action) {
-      const auto* fused = std::get_if<FusedConv1x1>(&action);
-      return fused != nullptr && has(*fused);
-    };
-    EXPECT_GT(count_in_plan(kAble, refused), 0);
-    EXPECT_EQ(count_in_plan({.can_run = std::not_fn(refused)}, refused), 0);
+           [](auto& a) { return bool{a.multiplier}; }, [](auto& a) { return bool{a.relu_mask}; }}) {
+    expect_none_if_refused([&](const Action& action) {
+      return std::ranges::any_of(parts_of(action), [&](const Action& part) {
+        const auto* fused = std::get_if<FusedConv1x1>(&part);
+        return fused != nullptr && has(*fused);
+      });
+    });
   }
+  for (const char* part : {": fused_pointwise", "+ fused_pointwise", "+ conv_weight_gradient",
+                           ": normalize relu", ": normalize_gradient", ": channel_sums"}) {
+    expect_none_if_refused(
+        [&](const Action& action) { return signature_of(action).find(part) != std::string::npos; });
+  }
+}
+
+TEST(Plan, AFusedActionNamesOnlyWhatLiesInMemory) {
+  const auto flat = [](BufferId buffer) {
+    return Tensor{buffer, 0, DataType::f32, {}, 1, 8, 1, 1, 0, 8};
+  };
+  const std::vector<Action> parts{Convert{flat(0), flat(1)}, Convert{flat(1), flat(2)},
+                                  Convert{flat(2), flat(3), 1, flat(0)}};
+  const Fused fused = fused_from("chain", parts, {flat(1)});
+  std::vector<std::pair<BufferId, Access>> named;
+  for (const Operand& operand : operands_of(fused)) {
+    named.emplace_back(operand.tensor.buffer, operand.access);
+  }
+  EXPECT_EQ(named, (decltype(named){{0, Access::read}, {2, Access::write}, {3, Access::write}}));
+  EXPECT_EQ(std::get<Convert>(part_writing(fused, flat(2))).x, flat(1));
+  EXPECT_NE(signature_of(fused), signature_of(fused_from("chain", parts)));
+}
+
+// Every engine takes a workspace of its own size.
+Choices with_workspaces(const model::Graph& graph, const Workload& workload, Choices choices,
+                        std::size_t most_bytes) {
+  for (const Operation& operation : make_plan(graph, workload, kAble, choices).operations) {
+    if (!has_engines(operation.action)) continue;
+    const std::string signature = signature_of(operation.action);
+    choices.engines[signature].workspace_bytes = std::hash<std::string>{}(signature) % most_bytes;
+  }
+  return choices;
+}
+
+TEST(Plan, WorkspacesShareTheArenaSoundly) {
+  for (std::uint64_t seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    const test::TinyGraph tiny = test::random_graph(seed);
+    const Workload workload{.precision = Precision::fp16,
+                            .batch_size = tiny.batch_size,
+                            .ranks = 2,
+                            .accumulate = seed % 4 == 0 ? 2 : 1};
+    const Choices choices = test::random_choices(tiny.graph, workload, kAble, seed);
+    expect_sound(tiny.graph, workload, with_workspaces(tiny.graph, workload, choices, 100'000));
+  }
+}
+
+TEST(Plan, AnEarlyWorkspaceTakesThePlaceOfLaterActivations) {
+  constexpr std::size_t kMostBytes = 64 << 20;
+  const model::Graph graph = model::make_model("resnet18");
+  const Workload workload{.batch_size = 64};
+  const Plan without = make_plan(graph, workload, {}, {});
+  const auto first = std::ranges::find_if(without.operations, has_engines, &Operation::action);
+  Plan plan = make_plan(graph, workload, {},
+                        {.engines = {{signature_of(first->action), {"", kMostBytes}}}});
+  EXPECT_EQ(memory_bytes(plan), plan.arena_bytes);
+  EXPECT_LT(plan.arena_bytes, without.arena_bytes + kMostBytes / 4);
+
+  // An engine that comes later may need more.
+  set_engine(*std::ranges::find_if(plan.operations, has_engines, &Operation::action),
+             {.workspace_bytes = 2 * kMostBytes});
+  EXPECT_EQ(memory_bytes(plan), plan.arena_bytes + 2 * kMostBytes);
 }
 
 TEST(Plan, CountsAnEnginesExtraBytesOnce) {

@@ -38,11 +38,25 @@ void divert(Plan& plan, Tensor& operand) {
   schedule_again(plan);
 }
 
+// The operation's action if it is an A, or else its parts that are.
+template <class A>
+std::vector<A*> parts_in(Operation& operation) {
+  if (auto* alone = std::get_if<A>(&operation.action)) return {alone};
+  std::vector<A*> found;
+  if (auto* fused = std::get_if<plan::Fused>(&operation.action)) {
+    for (auto& part : fused->parts) {
+      if (auto* own = std::get_if<A>(&part)) found.push_back(own);
+    }
+  }
+  return found;
+}
+
 template <class Action>
 Action& first_action(Plan& plan, Phase phase, Tensor Action::* with) {
   for (Operation& operation : plan.operations) {
-    auto* action = std::get_if<Action>(&operation.action);
-    if (action != nullptr && operation.phase == phase && action->*with) return *action;
+    for (Action* action : parts_in<Action>(operation)) {
+      if (operation.phase == phase && action->*with) return *action;
+    }
   }
   throw std::logic_error("the plan has no such operation");
 }
@@ -99,6 +113,15 @@ void lose_race(Plan& plan, bool to_update) {
   schedule_again(plan);
 }
 
+// A norm's gradient in a prologue, with its sums lost.
+void drop_sums_of_prologue(Plan& plan) {
+  for (Operation& operation : plan.operations) {
+    const auto norms = parts_in<plan::NormalizeGradient>(operation);
+    if (!norms.empty() && has_engines(operation.action)) return divert(plan, norms[0]->first.sums);
+  }
+  throw std::logic_error("the plan has no such prologue");
+}
+
 // It has nothing to tune, and plans the first step that it loads again.
 class PlantingDevice final : public device::Device, public device::Sensors {
  public:
@@ -145,6 +168,7 @@ const std::vector<Fault>& planted_faults() {
        diverting(Phase::backward, &FusedConv1x1::offset)},
       {"no variance term in the fold's dw", "gradient errors",
        diverting(Phase::backward, &FoldNormGradient::spread)},
+      {"no sums in a prologue's gradient", "gradient errors", drop_sums_of_prologue},
       {"running statistics not updated", "statistics",
        diverting(Phase::forward, &plan::FoldNorm::running)},
       {"a stream that does not wait", "streams", forget_wait},

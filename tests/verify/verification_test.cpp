@@ -137,6 +137,33 @@ TEST(Verification, NoticesFusedSumsThatAreOffByAFewRoundings) {
   EXPECT_THAT(step.check().failures, ElementsAre(HasSubstr("): sums is")));
 }
 
+// A prologue that also normalizes the padding gives each of its channels relu(offset) there.
+TEST(Verification, NoticesAPrologueWhosePaddingDoesNotStayZero) {
+  FaultyStep step("bottleneck", Precision::fp16);
+  test::roughen_parameters(step);
+  const auto parts = parts_of(step.choose<plan::Fused>("block1.b.conv"));
+  const plan::Norm norm = std::get<plan::Normalize>(parts.at(0)).first;
+  const auto conv = std::get<plan::ConvForward>(parts.at(1));
+  EXPECT_THAT(step.check().failures, IsEmpty());
+  step.distort(conv.y, [&](std::vector<double>& y) {
+    const auto read = [&](const plan::Tensor& tensor) { return device::read_tensor(step, tensor); };
+    const auto weights = read(conv.weights), moments = read(norm.moments);
+    const auto scale = read(norm.scale), shift = read(norm.shift);
+    const int channels = conv.x.c;
+    for (std::size_t i = 0; i < y.size(); ++i) {
+      if (i % conv.y.w != 0) continue;  // only the padding on the left, in the window's middle row
+      const std::size_t filter = i / conv.y.w / conv.y.h % conv.y.c;
+      for (int c = 0; c < channels; ++c) {
+        const double padding = shift[c] - scale[c] * moments[channels + c] * moments[c];
+        y[i] += weights[(filter * channels + c) * 9 + 3] * std::max(padding, 0.0);
+      }
+    }
+  });
+  EXPECT_THAT(step.check().failures,
+              ::testing::Contains(AllOf(HasSubstr("(conv_forward: normalize relu"),
+                                        HasSubstr("): y is"), HasSubstr(",0] where"))));
+}
+
 TEST(Verification, ComparesRepeatedOperationsOnceIfAsked) {
   FaultyStep step("bottleneck", Precision::fp32);
   const Findings findings = step.check(Coverage::distinct);

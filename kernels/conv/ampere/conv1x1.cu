@@ -23,7 +23,8 @@ std::vector<Conv1x1Kernel> conv1x1_kernels<Ampere>(const FusedConv1x1& shapes) {
     using Deep = Tiling<64, 128, 64, 32, 128, 3, 2>;
     kernels =
         list_conv1x1_kernels<Ampere, T, Wide, Narrow, Small, BackToBack<Low, LowNext>,
-                             BackToBack<Low, Low>, WithWgrad<Flat, 64>, WithWgrad<Tall, 64>,
+                             BackToBack<Low, Low>, WithWgrad<Flat, 64>,
+                             WithWgrad<Flat, 64, Weights::streamed>, WithWgrad<Tall, 64>,
                              WithWgrad<Little, 64>, WithWgrad<Deep, 128>, WithWgrad<Little, 128>>(
             shapes);
   });

@@ -27,9 +27,14 @@ std::vector<Conv1x1Tiling> conv1x1_tilings(const FusedConv1x1& shapes);
 void fused_conv1x1(const FusedConv1x1& arguments, Conv1x1Tiling tiling, unsigned* tile_counters,
                    const Queue& queue);
 
+bool fits_conv1x1_backward(const Conv1x1Backward& shapes);
+void conv1x1_backward(const Conv1x1Backward& arguments, unsigned* tile_counters,
+                      const Queue& queue);
+
 bool fits_wgrad_gemm(const View& dy, const View& x, int tile_columns);
 
-// dw (f32, dy's channels x x's channels) += dy^T . x
-void add_wgrad_gemm(const View& dy, const View& x, float* dw, int tile_columns, const Queue& queue);
+// dw (f32, dy's channels x x's channels) += dy^T . x. A prologue that has a g stores dy.
+void add_wgrad_gemm(const NormalizeGradient& prologue, const View& dy, const View& x, float* dw,
+                    int tile_columns, const Queue& queue);
 
 }  // namespace scalebench::kernels

@@ -19,11 +19,7 @@ class Consumer {
   __device__ void run() {
     epilogue_.load_terms();
     if (holds_weights()) ptx::mbarrier_wait(shared_.weights_arrived, 0);
-    for (;;) {
-      shared_.ring.await(feed_.at);
-      // By the lane that releases the slot, so that racecheck can see the order.
-      const int top = uniform(feed_.lane == 0 ? shared_.top_row[feed_.at.slot] : 0);
-      if (top == kNoTile) break;
+    for (int top = feed_.next_tile(); top != kNoTile; top = feed_.next_tile()) {
       run_row(top + feed_.warp * kWarpRows);
     }
     epilogue_.finish_block();

@@ -105,9 +105,16 @@ struct AccumulatorMap {
 
 // A consumer warp's position in the ring, and a thread's position in the block.
 struct Feed {
-  __device__ const char* take() {
+  // The top row of the next tile, or kNoTile.
+  __device__ int next_tile() {
     shared.ring.await(at);
-    const char* slot = shared.slots[at.slot];
+    // By the lane that releases the slot, so that racecheck can see the order.
+    return uniform(lane == 0 ? shared.top_row[at.slot] : 0);
+  }
+
+  __device__ char* take() {
+    shared.ring.await(at);
+    char* slot = shared.slots[at.slot];
     at.advance();
     return slot;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/conv/hopper/conv1x1_epilogue.cuh"
+#include "kernels/conv/hopper/tile_prologue.cuh"
 #include "kernels/layers/fold.hpp"
 
 // A 3 x 3 convolution as a persistent, warp-specialised implicit GEMM, with the fused 1x1
@@ -12,6 +13,9 @@
 // warp owns 16 pixels in each half of it. For each chunk of channels, those pixels and their halo
 // are copied once. ldmatrix then reads them at each tap's shift, and reads a row of zeros where the
 // tap lies outside the image. So no product is spent on padded tiles.
+//
+// With a prologue, the helper warps normalize each copy. The blocks that share the pixels take
+// turns to store them.
 //
 // The dgrad is the same convolution of dy, with transposed weights and the taps in reverse order.
 namespace scalebench::kernels {
@@ -31,6 +35,7 @@ constexpr int kWidestImage = (kInputSlots * kTileRows - kPixels) / 2 - 1;
 struct Memory {
   Shared shared;
   Ring<kInputs> inputs;
+  Handover<kInputs> normalized;
   alignas(kRowBytes) unsigned zeros[kRowBytes / 4];
 };
 
@@ -41,6 +46,7 @@ struct Arguments {
   GradientSums gradient_sums;
   int box_rows;  // an input buffer is filled by two copies
   bool is_dgrad, backwards;
+  Normalize prologue;
 };
 
 // Calls use(top) for each of this block's tiles.
@@ -53,18 +59,52 @@ __device__ void for_tiles(const Arguments& a, Use use) {
   }
 }
 
+__device__ char* input_buffer(Memory& memory, Cursor<kInputs> at) {
+  return memory.shared.slots[kFirstInputSlot + at.slot * kInputSlots];
+}
+
+__device__ void load_input(const Arguments& a, Memory& memory, Cursor<kInputs> at, int top, int k) {
+  Mbarrier& full = memory.inputs.claim(at);
+  ptx::mbarrier_arrive_expect_tx(full, 2 * a.box_rows * kRowBytes);
+  for (const int row : {0, a.box_rows}) {
+    load_tile(input_buffer(memory, at) + row * kRowBytes, a.maps.x, k, top - a.x.w - 1 + row, full);
+  }
+}
+
 template <class S>
 __device__ void produce_inputs(const Arguments& a, Memory& memory) {
   Cursor<kInputs> at;
   for_tiles<S>(a, [&](int top) {
-    for (int k = 0; k < a.x.c; k += S::kChunk, at.advance()) {
-      Mbarrier& full = memory.inputs.claim(at);
-      char* buffer = memory.shared.slots[kFirstInputSlot + at.slot * kInputSlots];
-      ptx::mbarrier_arrive_expect_tx(full, 2 * a.box_rows * kRowBytes);
-      for (const int row : {0, a.box_rows}) {
-        load_tile(buffer + row * kRowBytes, a.maps.x, k, top - a.x.w - 1 + row, full);
-      }
+    for (int k = 0; k < a.x.c; k += S::kChunk, at.advance()) load_input(a, memory, at, top, k);
+  });
+}
+
+// The first helper also loads the input. The terms are made while that load is on its way.
+template <class S>
+__device__ void normalize_inputs(const Arguments& a, Memory& memory, int left) {
+  using Helper = TileHelper<typename S::T, Normalize>;
+  auto* tables = reinterpret_cast<typename Helper::Table*>(memory.shared.terms);
+  const int halo = a.x.w + 1;
+  Helper helper(a.prologue, threadIdx.x - 32);
+  Cursor<kInputs> at;
+  bool leads = blockIdx.x == 0;
+  for_tiles<S>(a, [&](int top) {
+    int keeper = 0;  // the `left` of the block that stores these channels
+#pragma unroll 1
+    for (int k = 0; k < a.x.c; k += S::kChunk) {
+      if (threadIdx.x == 32) load_input(a, memory, at, top, k);
+      __syncwarp();
+      helper.take_channels(k, leads, tables[at.slot]);
+      memory.inputs.await(at);
+      helper.run(input_buffer(memory, at), nullptr, kPixels + 2 * halo, [&](int row) {
+        const unsigned pixel = top - halo + row;
+        return RowPlace{pixel < a.x.pixels() ? static_cast<int>(pixel) * a.x.c + k : kOutside,
+                        keeper == left && pixel - top < kPixels};
+      });
+      memory.normalized.give(at);
+      keeper = keeper + S::kColumns < a.y.c ? keeper + S::kColumns : 0;
     }
+    leads = false;
   });
 }
 
@@ -105,7 +145,7 @@ __device__ unsigned taps_inside(int pixel, const Divisor& width, const Divisor& 
   return (row > 0 ? in_row : 0) | in_row << 3U | (row + 1 < height.value ? in_row << 6U : 0);
 }
 
-template <class S>
+template <class S, bool Prologue>
 __device__ void run_main_loop(float (&v)[kHalves][S::kColumns / 2], const Arguments& a,
                               Memory& memory, Feed& feed, Cursor<kInputs>& input, int top) {
   const int own_row = feed.warp * kWarpRows + feed.lane % kWarpRows;
@@ -119,8 +159,8 @@ __device__ void run_main_loop(float (&v)[kHalves][S::kColumns / 2], const Argume
   Cursor<kSlots> used = feed.at;
   for (int k = 0; k < a.x.c; k += S::kChunk) {
     memory.inputs.await(input);
-    const unsigned buffer =
-        ptx::cvta_shared(feed.shared.slots[kFirstInputSlot + input.slot * kInputSlots]);
+    if constexpr (Prologue) memory.normalized.await(input);
+    const unsigned buffer = ptx::cvta_shared(input_buffer(memory, input));
 #pragma unroll 1
     for (int tap = 0; tap < kTaps; ++tap) {
       const int row = own_row + tap / 3 * a.x.w + tap % 3;
@@ -159,14 +199,16 @@ __device__ void run_main_loop(float (&v)[kHalves][S::kColumns / 2], const Argume
   feed.shared.ring.release(used);
 }
 
-template <class S>
+template <class S, bool Prologue>
 __device__ void consume(const Arguments& a, Memory& memory, int left) {
   FusedConv1x1 operands;  // the compiler leaves out the code for those that stay empty
-  operands.addend = a.addend;
-  operands.relu_mask = a.relu_mask;
   operands.y = a.y;
   operands.sums = a.sums;
-  operands.gradient_sums = a.gradient_sums;
+  if constexpr (!Prologue) {
+    operands.addend = a.addend;
+    operands.relu_mask = a.relu_mask;
+    operands.gradient_sums = a.gradient_sums;
+  }
   Feed feed{memory.shared, S::first_slot(a.maps)};
   TileEpilogue<S> epilogue(a.maps, operands, feed, left);
   Cursor<kInputs> input;
@@ -178,7 +220,7 @@ __device__ void consume(const Arguments& a, Memory& memory, int left) {
       epilogue.load_relu_mask(bits[half], own_top + half * kTileRows, left);
     }
     float v[kHalves][S::kColumns / 2] = {};
-    run_main_loop<S>(v, a, memory, feed, input, top);
+    run_main_loop<S, Prologue>(v, a, memory, feed, input, top);
     NoSecondGemm none;
 #pragma unroll
     for (int half = 0; half < kHalves; ++half) {
@@ -188,23 +230,28 @@ __device__ void consume(const Arguments& a, Memory& memory, int left) {
   epilogue.finish_block();
 }
 
-template <class S>
+template <class S, bool Prologue>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     conv3x3_kernel(const __grid_constant__ Arguments a) {
   extern __shared__ __align__(1024) char bytes[];
   Memory& memory = *reinterpret_cast<Memory*>(bytes);
   const int left = blockIdx.x % (a.y.c / S::kColumns) * S::kColumns;
   if (threadIdx.x < kRowBytes / 4) memory.zeros[threadIdx.x] = 0;
+  memory.normalized.initialize();
   memory.inputs.initialize();
   memory.shared.ring.initialize();
   griddep_wait();
   if (is_producer()) {
-    become_producer();
+    become_producer<Prologue>();
     if (threadIdx.x == 0) produce_weights_and_operands<S>(a, memory.shared, left);
-    if (threadIdx.x == 32) produce_inputs<S>(a, memory);
+    if constexpr (Prologue) {
+      if (threadIdx.x >= 32) normalize_inputs<S>(a, memory, left);
+    } else {
+      if (threadIdx.x == 32) produce_inputs<S>(a, memory);
+    }
   } else {
-    become_consumer();
-    consume<S>(a, memory, left);
+    become_consumer<Prologue>();
+    consume<S, Prologue>(a, memory, left);
   }
 }
 
@@ -217,11 +264,11 @@ View matrix_like(View view, int rows, int columns) {
 
 template <class S>
 void run(const View& x, const View& weights, const View& y, const Epilogue& e, bool is_dgrad,
-         const Queue& queue) {
+         const Normalize& prologue, const Queue& queue) {
   FusedConv1x1 shapes;
   shapes.y = y;
   const int box_rows = round_up(kPixels / 2 + x.w + 1, 8);
-  const Maps maps{tile_map(x, box_rows, true),
+  const Maps maps{tile_map(prologue.y ? prologue.first.x : x, box_rows, !prologue.y),
                   tile_map(weights, S::kColumns, true),
                   {},
                   {},
@@ -234,16 +281,17 @@ void run(const View& x, const View& weights, const View& y, const Epilogue& e, b
                   kInputs * kInputSlots};
   const int across = y.c / S::kColumns;
   const int down = std::clamp(queue.multiprocessors / across, 1, divide_up(y.pixels(), kPixels));
-  launch(conv3x3_kernel<S>, {down * across, kBlockThreads, sizeof(Memory)}, queue,
+  launch(prologue.y ? conv3x3_kernel<S, true> : conv3x3_kernel<S, false>,
+         {down * across, kBlockThreads, sizeof(Memory)}, queue,
          Arguments{maps, x, y, e.addend, e.relu_mask, e.sums, e.gradient_sums, box_rows, is_dgrad,
-                   queue.last_image_first});
+                   queue.last_image_first, prologue});
 }
 
 void convolve(const View& x, const View& weights, const View& y, const Epilogue& e, bool is_dgrad,
-              const Queue& queue) {
-  if (y.c % 128 != 0) return run<Shape<float, 64>>(x, weights, y, e, is_dgrad, queue);
+              const Normalize& prologue, const Queue& queue) {
+  if (y.c % 128 != 0) return run<Shape<float, 64>>(x, weights, y, e, is_dgrad, prologue, queue);
   with_storage_type(x.type, [&](auto value) {
-    run<Shape<decltype(value), 128>>(x, weights, y, e, is_dgrad, queue);
+    run<Shape<decltype(value), 128>>(x, weights, y, e, is_dgrad, prologue, queue);
   });
 }
 
@@ -258,9 +306,10 @@ bool fits(const Window& window, const View& from, const View& to) {
 bool fits_conv3x3_forward(const ConvOperands& c) { return fits(c.window, c.x, c.y); }
 bool fits_conv3x3_dgrad(const ConvOperands& c) { return fits(c.window, c.y, c.x); }
 
-void conv3x3_forward(const ConvOperands& c, double* sums, const Queue& queue) {
+void conv3x3_forward(const Normalize& prologue, const ConvOperands& c, double* sums,
+                     const Queue& queue) {
   convolve(c.x, matrix_like(c.weights, c.y.c, kTaps * c.x.c), c.y, forward_epilogue({}, sums),
-           false, queue);
+           false, prologue, queue);
 }
 
 void conv3x3_dgrad(const ConvOperands& c, const DgradEpilogue& epilogue, void* workspace,
@@ -268,7 +317,7 @@ void conv3x3_dgrad(const ConvOperands& c, const DgradEpilogue& epilogue, void* w
   View transposed = matrix_like(c.weights, kTaps * c.x.c, c.y.c);
   transposed.data = workspace;
   transpose(matrix_like(c.weights, c.y.c, kTaps * c.x.c), transposed, queue);
-  convolve(c.y, transposed, c.x, epilogue_of(epilogue), true, queue);
+  convolve(c.y, transposed, c.x, epilogue_of(epilogue), true, {}, queue);
 }
 
 }  // namespace scalebench::kernels

@@ -10,7 +10,9 @@ namespace scalebench::kernels {
 bool fits_conv3x3_forward(const ConvOperands& shapes);
 bool fits_conv3x3_dgrad(const ConvOperands& shapes);
 
-void conv3x3_forward(const ConvOperands& operands, double* sums, const Queue& queue);
+// A prologue that has a y stores the x of `operands`.
+void conv3x3_forward(const Normalize& prologue, const ConvOperands& operands, double* sums,
+                     const Queue& queue);
 
 // The workspace has the size of the weights.
 void conv3x3_dgrad(const ConvOperands& operands, const DgradEpilogue& epilogue, void* workspace,

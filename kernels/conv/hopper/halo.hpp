@@ -16,6 +16,14 @@ void halo_forward(const ConvOperands& operands, const View& bias, double* sums, 
 void halo_dgrad(const ConvOperands& operands, const DgradEpilogue& epilogue, const Queue& queue);
 void add_halo_wgrad(const ConvOperands& operands, const Queue& queue);
 
+// With a prologue, which stores the x or the dy of `operands`. Only for 3 x 3, and a norm's
+// gradient has no ReLU mask.
+bool fits_halo_normalizing_forward(const ConvOperands& shapes);
+void halo_normalizing_forward(const Normalize& norm, const ConvOperands& operands, const View& bias,
+                              double* sums, const Queue& queue);
+void add_halo_norm_wgrad(const NormalizeGradient& norm, const ConvOperands& operands,
+                         const Queue& queue);
+
 // The wgrad of a stem whose dy is never stored: dy is what max_pool_gradient would write. The pool
 // has a batch norm, and a 3 x 3 window of stride 2, padded by 0 or 1.
 bool fits_pooled_wgrad(const Window& window, const View& x, const MaxPoolGradient& pool);

@@ -7,7 +7,8 @@
 //
 // A block keeps all the weights in shared memory and owns every n-th tile. A warp owns 16 filters
 // of a tile. The two consumer warpgroups take tiles in turn (ping-pong): one runs its epilogue
-// while the tensor cores work for the other.
+// while the tensor cores work for the other. With a prologue, the helper warps normalize each input
+// before the consumers read it.
 namespace scalebench::kernels {
 namespace {
 
@@ -24,6 +25,7 @@ struct Arguments {
   View output;  // packed
   View weights;
   Epilogue epilogue;
+  Normalize prologue;
 };
 
 // A tile takes one slot for its input, one for its addend, and one for the ReLU mask and the
@@ -38,7 +40,9 @@ struct Shared {
   char slots[kSlots][kSlotBytes];
   char staging[2][kTileBytes];
   float totals[2][kFilters];
+  alignas(16) TileHelper<__half, Normalize>::Table terms;
   Ring<kSlots> ring;
+  Handover<kSlots> normalized;
 };
 
 template <class S>
@@ -66,6 +70,27 @@ __device__ void produce(const Arguments& a, Shared<S>& shared) {
            if (e.gradient_sums.x) load_box(ptx::cvta_shared(to), a.norm_x, corner, full);
            load_runs(to + kTileBytes, a.relu_mask, kMaskPixelBytes, corner, full);
          });
+  }
+}
+
+// A tile stores its own pixels, and not its halo.
+template <class T, class S>
+__device__ void normalize_inputs(const Arguments& a, Shared<S>& shared) {
+  constexpr unsigned kAcross = kColumns + 2;
+  TileHelper<T, Normalize> helper(a.prologue, threadIdx.x - 32);
+  helper.take_channels(0, blockIdx.x == 0, shared.terms);
+  Cursor<Shared<S>::kSlots> at;
+  for (int own = 0; own < a.tiles.own_count(); ++own) {
+    const Place corner = a.tiles.corner_of(own);
+    shared.ring.await(at);
+    helper.run(shared.slots[at.slot], nullptr, (S::kRows + 2) * kAcross, [&](unsigned position) {
+      const unsigned row = position / kAcross - 1;
+      const unsigned column = position % kAcross - 1;
+      return RowPlace{
+          pixel_at(a.output, corner.image, corner.row + row, corner.column + column) * kFilters,
+          row < S::kRows && column < kColumns};
+    });
+    shared.normalized.give(at);
   }
 }
 
@@ -150,6 +175,7 @@ class Consumer {
 
   __device__ void convolve(float (&v)[kPixels / 2]) {
     shared_.ring.await(at_);
+    if (!Dgrad && !kStem && a_.prologue.y) shared_.normalized.await(at_);
     const char* input = shared_.slots[at_.slot];
     ptx::wgmma_fence();
     if constexpr (kStem) {
@@ -323,18 +349,22 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
     halo_kernel(const __grid_constant__ Arguments a) {
   extern __shared__ __align__(1024) char memory[];
   Shared<S>& shared = *reinterpret_cast<Shared<S>*>(memory);
+  shared.normalized.initialize();
   shared.ring.initialize(kConsumerWarps / 2);
   griddep_wait();
   if (!is_producer()) {
     Consumer<T, S, Dgrad>(a, shared).run();
   } else if (threadIdx.x == 0) {
     produce(a, shared);
+  } else if constexpr (!Dgrad && !std::is_same_v<S, Stem>) {
+    if (threadIdx.x >= 32 && a.prologue.y) normalize_inputs<T>(a, shared);
   }
 }
 
 template <class T, class S, bool Dgrad>
-void run(const View& x, const View& weights, const View& y, const Epilogue& e, const Queue& queue) {
-  const Arguments a{S::map(x),
+void run(const View& x, const View& weights, const View& y, const Epilogue& e, const Queue& queue,
+         const Normalize& prologue) {
+  const Arguments a{S::map(prologue.y ? prologue.first.x : x),
                     pixels_map(packed(y), S::kRows),
                     pixels_map(packed(e.addend), S::kRows),
                     pixels_map(packed(e.gradient_sums.x), S::kRows),
@@ -342,7 +372,8 @@ void run(const View& x, const View& weights, const View& y, const Epilogue& e, c
                     Tiles(packed(y), S::kRows, queue),
                     packed(y),
                     weights,
-                    e};
+                    e,
+                    prologue};
   launch(halo_kernel<T, S, Dgrad>, {a.tiles.blocks(), kBlockThreads, sizeof(Shared<S>)}, queue, a);
 }
 
@@ -352,18 +383,26 @@ void run(const View& x, const View& weights, const View& y, const Epilogue& e, c
 bool fits_halo_dgrad(const ConvOperands& c) { return is_square(c) && packed(c.x).w % 2 == 0; }
 bool fits_halo_forward(const ConvOperands& c) { return is_square(c) || is_stem(c); }
 
+bool fits_halo_normalizing_forward(const ConvOperands& c) { return is_square(c); }
+
 void halo_forward(const ConvOperands& c, const View& bias, double* sums, const Queue& queue) {
+  halo_normalizing_forward({}, c, bias, sums, queue);
+}
+
+void halo_normalizing_forward(const Normalize& norm, const ConvOperands& c, const View& bias,
+                              double* sums, const Queue& queue) {
   with_square(c.y, [&](auto value, auto square) {
     using T = decltype(value);
     (is_stem(c) ? run<T, Stem, false>
                 : run<T, decltype(square), false>)(c.x, c.weights, c.y,
-                                                   forward_epilogue(bias, sums), queue);
+                                                   forward_epilogue(bias, sums), queue, norm);
   });
 }
 
 void halo_dgrad(const ConvOperands& c, const DgradEpilogue& epilogue, const Queue& queue) {
   with_square(c.y, [&](auto value, auto square) {
-    run<decltype(value), decltype(square), true>(c.y, c.weights, c.x, epilogue_of(epilogue), queue);
+    run<decltype(value), decltype(square), true>(c.y, c.weights, c.x, epilogue_of(epilogue), queue,
+                                                 {});
   });
 }
 

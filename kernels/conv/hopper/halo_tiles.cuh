@@ -4,7 +4,7 @@
 
 #include "kernels/common/pack.cuh"
 #include "kernels/conv/hopper/halo.hpp"
-#include "kernels/conv/hopper/pipeline.cuh"
+#include "kernels/conv/hopper/tile_prologue.cuh"
 
 // What the halo convolutions share. A tile is 14 or 16 rows of 8 output pixels. Its input lies in
 // shared memory once, with the halo of pixels that the window reaches around it:
@@ -61,6 +61,12 @@ inline View packed(View view) {
   return view;
 }
 
+// The index of a pixel among all of the view's, or kOutside.
+__device__ inline int pixel_at(const View& view, int image, int row, int column) {
+  const bool inside = static_cast<unsigned>(row) < view.h && static_cast<unsigned>(column) < view.w;
+  return inside ? (image * view.h + row) * view.w + column : kOutside;
+}
+
 // For boxes of 64 channels.
 inline CUtensorMap pixels_map(const View& view, int rows, int columns = kColumns) {
   if (!view) return {};
@@ -81,11 +87,6 @@ __device__ inline void load_runs(void* to, const CUtensorMap& map, int pixel_byt
                                  Mbarrier& barrier) {
   ptx::tma_load_3d(ptx::cvta_shared(to), map, corner.column * pixel_bytes / 2, corner.row,
                    corner.image, barrier);
-}
-
-// Where a box of pixels_map keeps these eight channels.
-__device__ inline int swizzled(int pixel, int unit) {
-  return pixel * kRowBytes + (unit ^ pixel % 8) * 16;
 }
 
 // A 3 x 3 convolution from so many channels to as many. Its rows suit ImageNet's sizes, or CIFAR's.
@@ -165,8 +166,5 @@ inline bool is_stem(const ConvOperands& c) {
   return is_centred(c, Stem::kSide, 2) && c.x.c == Stem::kChannels && c.y.c == kFilters &&
          c.x.w % 2 == 0;
 }
-
-// Barriers 2 and 3, for one consumer warpgroup each.
-__device__ inline void sync_warpgroup(int group) { ptx::bar_sync<kWarpgroup>(2 + group); }
 
 }  // namespace scalebench::kernels::hopper::halo

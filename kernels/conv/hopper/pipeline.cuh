@@ -183,6 +183,33 @@ class Ring {
   Mbarrier full_[Slots], empty_[Slots];
 };
 
+// The three warps beside the producer may change a full slot before the consumers read it.
+inline constexpr int kHelperWarps = 3;
+inline constexpr int kHelperThreads = 32 * kHelperWarps;
+
+template <int Slots>
+class Handover {
+ public:
+  // Before Ring::initialize, which synchronises the block.
+  __device__ void initialize() {
+    if (threadIdx.x < Slots) ptx::mbarrier_init(changed_[threadIdx.x], kHelperWarps);
+  }
+
+  __device__ void give(Cursor<Slots>& at) {
+    ptx::fence_proxy_async();
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) ptx::mbarrier_arrive(changed_[at.slot]);
+    at.advance();
+  }
+
+  __device__ void await(Cursor<Slots> at) { ptx::mbarrier_wait(changed_[at.slot], at.lap); }
+
+ private:
+  Mbarrier changed_[Slots];
+};
+
+__device__ inline void sync_helpers() { ptx::bar_sync<kHelperThreads>(6); }
+
 __device__ inline void load_tile(void* to, const CUtensorMap& map, int column, int row,
                                  Mbarrier& barrier) {
   ptx::tma_load_2d(ptx::cvta_shared(to), map, column, row, barrier);
@@ -219,9 +246,24 @@ __device__ inline int uniform(int value) { return __shfl_sync(kWholeWarp, value,
 __device__ inline bool is_producer() { return uniform(threadIdx.x / kWarpgroup) == 0; }
 
 // The producer warpgroup gives its registers to the consumers, for their accumulators.
-__device__ inline void become_producer() { ptx::setmaxnreg_dec<40>(); }
-__device__ inline void become_consumer() { ptx::setmaxnreg_inc<232>(); }
+// Helpers need more of them than a producer does.
+template <bool WithHelpers = false>
+__device__ void become_producer() {
+  ptx::setmaxnreg_dec<WithHelpers ? 72 : 40>();
+}
+template <bool WithHelpers = false>
+__device__ void become_consumer() {
+  ptx::setmaxnreg_inc<WithHelpers ? 216 : 232>();
+}
 __device__ inline void sync_consumers() { ptx::bar_sync<2 * kWarpgroup>(1); }
+
+// Barriers 2 and 3, for one consumer warpgroup each.
+__device__ inline void sync_warpgroup(int group) { ptx::bar_sync<kWarpgroup>(2 + group); }
+
+// Where a swizzled tile keeps these 16 bytes of a row.
+__device__ inline int swizzled(int row, int unit) {
+  return row * kRowBytes + (unit ^ (row & 7)) * 16;
+}
 
 template <class Use>
 void with_tile_columns(int columns, Use use) {

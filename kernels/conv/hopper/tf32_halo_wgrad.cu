@@ -18,21 +18,31 @@ using namespace tf32_wgrad;
 
 constexpr int kSide = 64;    // filters, and channels
 constexpr int kColumns = 7;  // which divides the widths of the ImageNet models
-constexpr int kSlots = 7;
 constexpr int kWarps = 3 * 4;
 
 struct Slot {
+  static constexpr int kSlots = 7;
+
   XBlock x[kSide / kBoxChannels][kColumns];
   DyBlock<kSide> dy[kColumns + 2];
 };
-using Shared = TransposingRing<Slot, kSlots>;
+
+struct SlotWithNorm : Slot {
+  static constexpr int kSlots = 4;
+
+  DyBlock<kSide> norm_x[kColumns + 2];
+};
+
+template <class S>
+using Shared = TransposingRing<S, S::kSlots>;
 
 struct Arguments {
-  CUtensorMap x, dy;  // the axes are channels, images, columns and rows
+  CUtensorMap x, dy, norm_x;  // the axes are channels, images, columns and rows
   View dw;
   int height, tiles;
   int strips, strips_across, strips_down, strip_rows;
   bool backwards;
+  NormalizeGradient prologue;
 };
 
 // Calls use(place, own) for each row of this block's strips. A strip that begins inside the image
@@ -51,14 +61,20 @@ __device__ void for_rows(const Arguments& a, Use use) {
   }
 }
 
-__device__ void produce(const Arguments& a, Shared& shared, int first_filter, int first_channel) {
-  Cursor<kSlots> at;
+template <class S>
+__device__ void produce(const Arguments& a, Shared<S>& shared, int first_filter,
+                        int first_channel) {
+  Cursor<S::kSlots> at;
   for_rows(a, [&](Place place, bool /*own*/) {
-    Slot& slot = shared.slots[at.slot];
+    S& slot = shared.slots[at.slot];
     Mbarrier& full = shared.ring.claim(at);
     ptx::mbarrier_arrive_expect_tx(full, sizeof slot);
     ptx::tma_load_4d(ptx::cvta_shared(slot.dy), a.dy, first_filter, place.image, place.column - 1,
                      place.row, full);
+    if constexpr (std::is_same_v<S, SlotWithNorm>) {
+      ptx::tma_load_4d(ptx::cvta_shared(slot.norm_x), a.norm_x, first_filter, place.image,
+                       place.column - 1, place.row, full);
+    }
 #pragma unroll
     for (int box = 0; box < kSide / kBoxChannels; ++box) {
       ptx::tma_load_4d(ptx::cvta_shared(slot.x[box]), a.x, first_channel + box * kBoxChannels,
@@ -68,11 +84,32 @@ __device__ void produce(const Arguments& a, Shared& shared, int first_filter, in
   });
 }
 
-__device__ void consume(const Arguments& a, Shared& shared, int first_filter, int first_channel) {
+// A strip stores its own rows and columns of dy. The blocks that share the filters take turns.
+__device__ void form_gradients(const Arguments& a, Shared<SlotWithNorm>& shared, int first_filter,
+                               int first_channel) {
+  const View& g = a.prologue.g;
+  shared.take_filters(a.prologue, first_filter, blockIdx.x < a.tiles && first_channel == 0);
+  Cursor<SlotWithNorm::kSlots> at;
+  int keeper = 0;
+  for_rows(a, [&](Place place, bool own) {
+    shared.form(a.prologue, at, g.c - first_filter, [&](int block) {
+      const unsigned column = place.column - 1 + block;
+      return BlockPlace{
+          ((place.image * g.h + place.row) * g.w + static_cast<int>(column)) * g.c + first_filter,
+          g.h * g.w * g.c, column < g.w ? g.n - place.image : 0,
+          own && keeper == first_channel && block > 0 && block <= kColumns};
+    });
+    keeper = keeper + kSide < a.dw.c ? keeper + kSide : 0;
+  });
+}
+
+template <class S>
+__device__ void consume(const Arguments& a, Shared<S>& shared, int first_filter,
+                        int first_channel) {
   const int window_row = uniform(threadIdx.x / kWarpgroup - 1);
   const int warp = uniform(threadIdx.x / 32 % 4);
   float sums[3 * kSide / 2] = {};
-  Cursor<kSlots> at, used;
+  Cursor<S::kSlots> at, used;
   bool holds_above = false;
   for_rows(a, [&](Place place, bool own) {
     const Slot& above = shared.slots[used.slot];
@@ -105,24 +142,29 @@ __device__ void consume(const Arguments& a, Shared& shared, int first_filter, in
   }
 }
 
+template <class S>
 __global__ void __launch_bounds__(4 * kWarpgroup, 1)
     tf32_halo_wgrad_kernel(const __grid_constant__ Arguments a) {
   extern __shared__ __align__(1024) char memory[];
-  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  auto& shared = *reinterpret_cast<Shared<S>*>(memory);
   const int across = divide_up(a.dw.c, kSide);
   const int first_filter = blockIdx.x % a.tiles / across * kSide;
   const int first_channel = blockIdx.x % across * kSide;
   shared.initialize(kWarps);
   griddep_wait();
   if (is_producer()) {
-    ptx::setmaxnreg_dec<kHelperRegisters>();
-    if (threadIdx.x == 0) produce(a, shared, first_filter, first_channel);
+    ptx::setmaxnreg_dec<56>();
+    if (threadIdx.x == 0) produce<S>(a, shared, first_filter, first_channel);
     if (threadIdx.x < 32) return;
-    Cursor<kSlots> at;
-    for_rows(a, [&](Place /*place*/, bool /*own*/) { shared.transpose(at); });
+    if constexpr (std::is_same_v<S, SlotWithNorm>) {
+      form_gradients(a, shared, first_filter, first_channel);
+    } else {
+      Cursor<S::kSlots> at;
+      for_rows(a, [&](Place /*place*/, bool /*own*/) { shared.transpose(at); });
+    }
   } else {
     ptx::setmaxnreg_inc<152>();
-    consume(a, shared, first_filter, first_channel);
+    consume<S>(a, shared, first_filter, first_channel);
   }
 }
 
@@ -138,9 +180,11 @@ int best_strip_rows(int height, int whole_strips, int parts) {
   return best;
 }
 
-CUtensorMap strip_map(const View& view, int channels, int columns, CUtensorMapSwizzle swizzle) {
+CUtensorMap strip_map(const View& view, CUtensorMapDataType type, int channels, int columns,
+                      CUtensorMapSwizzle swizzle) {
+  if (!view) return {};
   const int strides[] = {view.h * view.w * view.c, view.c, view.w * view.c};
-  return box_map(view.data, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, {view.c, view.n, view.w, view.h},
+  return box_map(view.data, type, {view.c, view.n, view.w, view.h},
                  {channels, kBlockPixels, columns, 1}, swizzle, strides);
 }
 
@@ -150,7 +194,8 @@ bool fits_tf32_halo_wgrad(const ConvOperands& c) {
   return fits_tf32_wgrad_gemm(c) && is_plain_3x3(c.window);
 }
 
-void add_tf32_halo_wgrad(const ConvOperands& c, const Queue& queue) {
+void add_tf32_halo_wgrad(const NormalizeGradient& prologue, const ConvOperands& c,
+                         const Queue& queue) {
   const int tiles = divide_up(c.x.c, kSide) * divide_up(c.y.c, kSide);
   const int parts = std::max(queue.multiprocessors / tiles, 1);
   const int across = divide_up(c.x.w, kColumns);
@@ -158,11 +203,16 @@ void add_tf32_halo_wgrad(const ConvOperands& c, const Queue& queue) {
   const int rows = best_strip_rows(c.x.h, whole_strips, parts);
   const int down = divide_up(c.x.h, rows);
   const int strips = whole_strips * down;
-  launch(tf32_halo_wgrad_kernel, {tiles * std::min(parts, strips), 4 * kWarpgroup, sizeof(Shared)},
-         queue,
-         Arguments{strip_map(c.x, kBoxChannels, kColumns, CU_TENSOR_MAP_SWIZZLE_128B),
-                   strip_map(c.y, kSide, kColumns + 2, CU_TENSOR_MAP_SWIZZLE_NONE), c.weights,
-                   c.x.h, tiles, strips, across, down, rows, queue.last_image_first});
+  const auto dy_map = [&](const View& view) {
+    return strip_map(view, dy_type(prologue), kSide, kColumns + 2, CU_TENSOR_MAP_SWIZZLE_NONE);
+  };
+  const int bytes = prologue.g ? sizeof(Shared<SlotWithNorm>) : sizeof(Shared<Slot>);
+  launch(prologue.g ? tf32_halo_wgrad_kernel<SlotWithNorm> : tf32_halo_wgrad_kernel<Slot>,
+         {tiles * std::min(parts, strips), 4 * kWarpgroup, bytes}, queue,
+         Arguments{strip_map(c.x, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, kBoxChannels, kColumns,
+                             CU_TENSOR_MAP_SWIZZLE_128B),
+                   dy_map(prologue.g ? prologue.g : c.y), dy_map(prologue.first.x), c.weights,
+                   c.x.h, tiles, strips, across, down, rows, queue.last_image_first, prologue});
 }
 
 }  // namespace scalebench::kernels

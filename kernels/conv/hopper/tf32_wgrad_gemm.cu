@@ -17,22 +17,44 @@ using namespace tf32_wgrad;
 constexpr int kFilters = 128;
 constexpr int kStepBlocks = 4;
 constexpr int kStepImages = kStepBlocks * kBlockPixels;
-constexpr int kSlots = 4;
 
 struct Slot {
+  static constexpr int kSlots = 4;
+
   XBlock x[kConsumerWarps][kStepBlocks];
   DyBlock<kFilters> dy[kStepBlocks];
 };
-using Shared = TransposingRing<Slot, kSlots>;
+
+struct SlotWithNorm : Slot {
+  static constexpr int kSlots = 3;
+
+  DyBlock<kFilters> norm_x[kStepBlocks];
+};
+
+template <class S>
+using Shared = TransposingRing<S, S::kSlots>;
 
 struct Arguments {
-  CUtensorMap x, dy;
+  CUtensorMap x, dy, norm_x;
   Window window;
   View dw;
   Divisor width, height;  // of dy
   int tiles, steps;
   bool backwards;
+  NormalizeGradient prologue;
+  int images;
 };
+
+// Calls use(place in dy) for each of this block's steps.
+template <class Use>
+__device__ void for_steps(const Arguments& a, Use use) {
+  for (int i = blockIdx.x / a.tiles; i < a.steps; i += gridDim.x / a.tiles) {
+    const int step = a.backwards ? a.steps - 1 - i : i;
+    const int line = a.width.divide(step);
+    const int images = a.height.divide(line);
+    use(Place{images * kStepImages, line - images * a.height.value, step - line * a.width.value});
+  }
+}
 
 struct Box {
   __device__ Box(const View& dw, int index)
@@ -44,22 +66,18 @@ struct Box {
   int tap, channel;
 };
 
-// Lanes 0 to 7 copy the boxes of x, and lane 8 copies dy.
-__device__ void produce(const Arguments& a, Shared& shared, int first_box, int first_filter) {
+// Lanes 0 to 7 copy the boxes of x, lane 8 copies dy, and lane 9 the norm's input.
+template <class S>
+__device__ void produce(const Arguments& a, Shared<S>& shared, int first_box, int first_filter) {
   const int lane = threadIdx.x;
   const Box box(a.dw, first_box + lane);
   const int down = box.tap / a.window.width - a.window.pad_height;
   const int right = box.tap % a.window.width - a.window.pad_width;
-  Cursor<kSlots> at;
-  for (int i = blockIdx.x / a.tiles; i < a.steps; i += gridDim.x / a.tiles, at.advance()) {
-    const int step = a.backwards ? a.steps - 1 - i : i;
-    const int line = a.width.divide(step);
-    const int images = a.height.divide(line);
-    const Place in_dy{images * kStepImages, line - images * a.height.value,
-                      step - line * a.width.value};
+  Cursor<S::kSlots> at;
+  for_steps(a, [&](Place in_dy) {
     const Place in_x{in_dy.image, in_dy.row * a.window.stride + down,
                      in_dy.column * a.window.stride + right};
-    Slot& slot = shared.slots[at.slot];
+    S& slot = shared.slots[at.slot];
     Mbarrier& full = shared.ring.claim(at);
     if (lane == 0) ptx::mbarrier_arrive_expect_tx(full, sizeof slot);
     __syncwarp();
@@ -67,18 +85,44 @@ __device__ void produce(const Arguments& a, Shared& shared, int first_box, int f
       load_box(ptx::cvta_shared(slot.x[lane]), a.x, in_x, full, box.channel);
     } else if (lane == kConsumerWarps) {
       load_box(ptx::cvta_shared(slot.dy), a.dy, in_dy, full, first_filter);
+    } else if constexpr (std::is_same_v<S, SlotWithNorm>) {
+      if (lane == kConsumerWarps + 1) {
+        load_box(ptx::cvta_shared(slot.norm_x), a.norm_x, in_dy, full, first_filter);
+      }
     }
     __syncwarp();
-  }
+    at.advance();
+  });
 }
 
-__device__ void consume(const Arguments& a, Shared& shared, int steps, int first_box,
+// The blocks that share the filters take turns to store dy.
+__device__ void form_gradients(const Arguments& a, Shared<SlotWithNorm>& shared, int first_box,
+                               int first_filter) {
+  const int filters = a.dw.n;
+  const int sharers = a.tiles / divide_up(filters, kFilters);
+  const int pitch = a.height.value * a.width.value * filters;
+  shared.take_filters(a.prologue, first_filter, blockIdx.x < a.tiles && first_box == 0);
+  Cursor<SlotWithNorm::kSlots> at;
+  int turn = first_box / kConsumerWarps;
+  for_steps(a, [&](Place place) {
+    shared.form(a.prologue, at, filters - first_filter, [&](int block) {
+      const int image = place.image + block * kBlockPixels;
+      return BlockPlace{
+          image * pitch + (place.row * a.width.value + place.column) * filters + first_filter,
+          pitch, a.images - image, turn == 0};
+    });
+    turn = turn + 1 < sharers ? turn + 1 : 0;
+  });
+}
+
+template <class S>
+__device__ void consume(const Arguments& a, Shared<S>& shared, int steps, int first_box,
                         int first_filter) {
   const int warp = uniform((threadIdx.x - kWarpgroup) / 32);
   float sums[2][kFilters / 2] = {};
 #pragma unroll
   for (auto& half : sums) ptx::fence_operand(half);
-  Cursor<kSlots> at, used;
+  Cursor<S::kSlots> at, used;
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
     const Slot& slot = shared.take(at);
@@ -109,10 +153,11 @@ __device__ void consume(const Arguments& a, Shared& shared, int steps, int first
   }
 }
 
+template <class S>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     tf32_wgrad_gemm_kernel(const __grid_constant__ Arguments a) {
   extern __shared__ __align__(1024) char memory[];
-  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  auto& shared = *reinterpret_cast<Shared<S>*>(memory);
   const int across = divide_up(a.dw.n, kFilters);
   const int first_box = blockIdx.x % a.tiles / across * kConsumerWarps;
   const int first_filter = blockIdx.x % across * kFilters;
@@ -121,13 +166,17 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   shared.initialize(kConsumerWarps);
   griddep_wait();
   if (is_producer()) {
-    ptx::setmaxnreg_dec<kHelperRegisters>();
-    if (threadIdx.x < 32) return produce(a, shared, first_box, first_filter);
-    Cursor<kSlots> at;
-    for (int step = 0; step < steps; ++step) shared.transpose(at);
+    become_producer</*WithHelpers=*/true>();
+    if (threadIdx.x < 32) return produce<S>(a, shared, first_box, first_filter);
+    if constexpr (std::is_same_v<S, SlotWithNorm>) {
+      form_gradients(a, shared, first_box, first_filter);
+    } else {
+      Cursor<S::kSlots> at;
+      for (int step = 0; step < steps; ++step) shared.transpose(at);
+    }
   } else {
-    ptx::setmaxnreg_inc<224>();
-    consume(a, shared, steps, first_box, first_filter);
+    become_consumer</*WithHelpers=*/true>();
+    consume<S>(a, shared, steps, first_box, first_filter);
   }
 }
 
@@ -154,26 +203,30 @@ bool fits_tf32_wgrad_gemm(const ConvOperands& c) {
   return fits(c.x) && fits(c.y);
 }
 
-void add_tf32_wgrad_gemm(const ConvOperands& c, const Queue& queue) {
+void add_tf32_wgrad_gemm(const NormalizeGradient& prologue, const ConvOperands& c,
+                         const Queue& queue) {
   View x = c.x;
   View dy = c.y;
   if (c.window.height * c.window.width * c.window.stride == 1 && x.pixels() == dy.pixels()) {
     x.n = dy.n = x.pixels();
     x.h = x.w = dy.h = dy.w = 1;
   }
-  const auto map = [](const View& view, int channels, CUtensorMapSwizzle swizzle) {
-    return box_map(view.data, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, {view.c, view.w, view.h, view.n},
-                   {channels, 1, 1, kStepImages}, swizzle);
+  const auto dy_map = [&](const View& view) {
+    if (!view) return CUtensorMap{};
+    return box_map(view.data, dy_type(prologue), {dy.c, dy.w, dy.h, dy.n},
+                   {kFilters, 1, 1, kStepImages}, CU_TENSOR_MAP_SWIZZLE_NONE);
   };
   const int boxes = c.window.height * c.window.width * divide_up(x.c, kBoxChannels);
   const int tiles = divide_up(boxes, kConsumerWarps) * divide_up(dy.c, kFilters);
   const int steps = divide_up(dy.n, kStepImages) * dy.h * dy.w;
-  launch(tf32_wgrad_gemm_kernel,
-         {tiles * best_parts(tiles, steps, queue.multiprocessors), kBlockThreads, sizeof(Shared)},
-         queue,
-         Arguments{map(x, kBoxChannels, CU_TENSOR_MAP_SWIZZLE_128B),
-                   map(dy, kFilters, CU_TENSOR_MAP_SWIZZLE_NONE), c.window, c.weights,
-                   Divisor(dy.w), Divisor(dy.h), tiles, steps, queue.last_image_first});
+  const int bytes = prologue.g ? sizeof(Shared<SlotWithNorm>) : sizeof(Shared<Slot>);
+  launch(prologue.g ? tf32_wgrad_gemm_kernel<SlotWithNorm> : tf32_wgrad_gemm_kernel<Slot>,
+         {tiles * best_parts(tiles, steps, queue.multiprocessors), kBlockThreads, bytes}, queue,
+         Arguments{box_map(x.data, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, {x.c, x.w, x.h, x.n},
+                           {kBoxChannels, 1, 1, kStepImages}, CU_TENSOR_MAP_SWIZZLE_128B),
+                   dy_map(prologue.g ? prologue.g : dy), dy_map(prologue.first.x), c.window,
+                   c.weights, Divisor(dy.w), Divisor(dy.h), tiles, steps, queue.last_image_first,
+                   prologue, dy.n});
 }
 
 }  // namespace scalebench::kernels

@@ -6,14 +6,14 @@
 // sums and the wgrad with atomics. y is a block's widest gradient, and so is not read back.
 //
 // It is a persistent kernel. A block owns one column of tiles (conv1x1.cuh), in every n-th row, and
-// keeps its weights in shared memory and its part of the wgrad in registers. The epilogue leaves
-// each tile in shared memory too.
+// keeps its part of the wgrad in registers. It may keep its weights in shared memory. The epilogue
+// leaves each tile there too.
 namespace scalebench::kernels::warp_mma {
 
 // Width is wgrad_x's number of channels.
-template <class Generation, class T, class S, int Width>
+template <class Generation, class T, class S, int Width, Weights Place>
 struct Conv1x1Wgrad {
-  using First = Conv1x1<Generation, T, S, EpilogueKind::dgrad, Weights::resident>;
+  using First = Conv1x1<Generation, T, S, EpilogueKind::dgrad, Place>;
   using Left = typename Generation::template TransposedRows<T, S::kColumns>;
   using Right = typename Generation::template TransposedRows<T, Width>;
   static constexpr int kWarpRows = 2 * kFragment;
@@ -28,7 +28,7 @@ struct Conv1x1Wgrad {
   static_assert(kTileBytes + First::kSharedBytes >= S::kWarps * Tile::kAddingBytes);
 
   static int shared_bytes(const FusedConv1x1& c) {
-    return kTileBytes + First::kSharedBytes + First::resident_bytes(c);
+    return kTileBytes + First::kSharedBytes + (First::kResident ? First::resident_bytes(c) : 0);
   }
 
   __device__ static void run(const Conv1x1Arguments& a, const T* wgrad_x, float* wgrad,
@@ -55,7 +55,7 @@ struct Conv1x1Wgrad {
 
     Tile sums;
     typename First::Finisher finisher;
-    First::load_resident_weights(a, left, shared);
+    if constexpr (First::kResident) First::load_resident_weights(a, left, shared);
     auto pipeline = First::start(a, First::top_of(a, team), left, shared);
 #pragma unroll 1
     for (int row = team; row < a.tiles_down; row += teams) {
@@ -94,7 +94,7 @@ struct Conv1x1Wgrad {
   }
 };
 
-template <class Generation, class T, class S, int Width>
+template <class Generation, class T, class S, int Width, Weights Place>
 __global__ void __launch_bounds__(S::kThreads, Generation::blocks_per_sm(S::kThreads, S::kBlocks))
     conv1x1_wgrad_kernel(const __grid_constant__ Conv1x1Arguments a, const T* wgrad_x,
                          float* wgrad) {
@@ -104,13 +104,13 @@ __global__ void __launch_bounds__(S::kThreads, Generation::blocks_per_sm(S::kThr
   lean.epilogue.gradient_sums.x = {};
   lean.extra = {};
   griddep_wait();
-  Conv1x1Wgrad<Generation, T, S, Width>::run(lean, wgrad_x, wgrad, shared);
+  Conv1x1Wgrad<Generation, T, S, Width, Place>::run(lean, wgrad_x, wgrad, shared);
 }
 
-template <class Generation, class T, class S, int Width>
+template <class Generation, class T, class S, int Width, Weights Place>
 void run_conv1x1_wgrad(const FusedConv1x1& c, const Queue& queue) {
-  auto* kernel = conv1x1_wgrad_kernel<Generation, T, S, Width>;
-  const int bytes = Conv1x1Wgrad<Generation, T, S, Width>::shared_bytes(c);
+  auto* kernel = conv1x1_wgrad_kernel<Generation, T, S, Width, Place>;
+  const int bytes = Conv1x1Wgrad<Generation, T, S, Width, Place>::shared_bytes(c);
   const Conv1x1Arguments a = arguments_of<T, S>(c, queue);
   const int teams = std::clamp(resident_blocks(kernel, S::kThreads, bytes, queue) / a.across.value,
                                1, a.tiles_down);
@@ -119,21 +119,22 @@ void run_conv1x1_wgrad(const FusedConv1x1& c, const Queue& queue) {
 }
 
 // In a list of tilings, this stands for that kernel.
-template <class S, int Width>
+template <class S, int Width, Weights Place = Weights::resident>
 struct WithWgrad {};
 
-template <class Generation, class T, class S, int Width>
+template <class Generation, class T, class S, int Width, Weights Place>
 void add_kernel(std::vector<Conv1x1Kernel>& kernels, const FusedConv1x1& c,
-                WithWgrad<S, Width> /*tiling*/) {
+                WithWgrad<S, Width, Place> /*tiling*/) {
   // In TF32 the tiles would not fit in shared memory.
   if constexpr (sizeof(T) == 2) {
     const bool is_dgrad = !c.multiplier && !c.offset && !c.relu && !c.mask && !c.sums;
     if (!is_dgrad || c.extra_x || c.gradient_sums.x) return;
     if (c.wgrad_x.c != Width || c.y.c % S::kColumns != 0) return;
-    const int bytes = Conv1x1Wgrad<Generation, T, S, Width>::shared_bytes(c);
+    const int bytes = Conv1x1Wgrad<Generation, T, S, Width, Place>::shared_bytes(c);
     if (bytes > Generation::kSharedBytes) return;
-    kernels.push_back({"gemm and wgrad", S::kRows, S::kColumns, bytes,
-                       run_conv1x1_wgrad<Generation, T, S, Width>});
+    kernels.push_back({Place == Weights::resident ? "gemm and wgrad" : "streaming gemm and wgrad",
+                       S::kRows, S::kColumns, bytes,
+                       run_conv1x1_wgrad<Generation, T, S, Width, Place>});
   }
 }
 

@@ -6,15 +6,15 @@
 // The wgrad of a stem (halo_wgrad.cuh), fused with the gradients of the max pool and the batch norm
 // after it, so that dy is never stored. It also overwrites the batch norm's dscale and dshift.
 //
-// The pool is 3 x 3 of stride 2, padded by 1, over an even height and width. A thread makes eight
-// filters of dy for a pair of pixels, which share their windows. Along each axis, pixel 2i is tap 1
+// The pool is 3 x 3 of stride 2, padded by 1, over an even height and width. A thread makes 16
+// bytes of dy for a pair of pixels, which share their windows. Along each axis, pixel 2i is tap 1
 // of window i. Pixel 2i + 1 is its tap 2, and also tap 0 of window i + 1.
 namespace scalebench::kernels::warp_mma {
 
-// Those of norm_gradient_terms, for a block's filters. A thread's eight lie in two halves, so that
-// a warp's loads do not conflict in shared memory's banks.
-template <class S>
-using Terms = Pack<float, 4>[3][2][S::kFilters / 8];
+// Those of norm_gradient_terms, for a block's filters. A thread's own lie in groups of four, so
+// that a warp's loads do not conflict in shared memory's banks.
+template <class T, class S>
+using PoolTerms = Pack<float, 4>[3][kPieceValues<T> / 4][S::kFilters / kPieceValues<T>];
 
 template <class Generation, class T, class S>
 class UnpooledDy {
@@ -28,7 +28,7 @@ class UnpooledDy {
  public:
   // The block must synchronise before the first copy.
   __device__ UnpooledDy(const Positions<S>& positions, const MaxPoolGradient& pool, int filter,
-                        bool leads, Terms<S>& terms)
+                        bool leads, PoolTerms<T, S>& terms)
       : positions_(positions),
         pool_(pool),
         filter_(filter + threadIdx.x % kPieces * V),
@@ -38,7 +38,7 @@ class UnpooledDy {
     norm_gradient_terms<T>(pool.norm, filter + threadIdx.x, leads, own);
 #pragma unroll
     for (int i = 0; i < 3; ++i) {
-      terms[i][threadIdx.x / 4 % 2][threadIdx.x / V].values[threadIdx.x % 4] = own[i];
+      terms[i][threadIdx.x % V / 4][threadIdx.x / V].values[threadIdx.x % 4] = own[i];
     }
   }
 
@@ -73,7 +73,7 @@ class UnpooledDy {
  private:
   struct PoolOutput {
     RawPack<T, V> dy;
-    uint2 choices;
+    Pack<unsigned, V / 4> choices;
   };
 
   __device__ int window_index(int line, int column) const {
@@ -83,14 +83,15 @@ class UnpooledDy {
   __device__ PoolOutput window_at(unsigned index) const {
     PoolOutput window;
     window.dy.load(pool_.dy.as<T>() + index);
-    window.choices = *reinterpret_cast<const uint2*>(pool_.choice.as<char>() + index);
+    window.choices =
+        load<V / 4>(reinterpret_cast<const unsigned*>(pool_.choice.as<char>() + index));
     return window;
   }
 
   __device__ Pack<float, V> terms(int which) const {
     Pack<float, V> all;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
+    for (int half = 0; half < V / 4; ++half) {
       move_pack(reinterpret_cast<Pack<float, 4>*>(&all) + half,
                 &terms_[which][half][threadIdx.x % kPieces]);
     }
@@ -98,12 +99,11 @@ class UnpooledDy {
   }
 
   __device__ void add_if_chosen(const PoolOutput& window, unsigned tap, float (&dy)[V]) const {
-    const unsigned misses[] = {window.choices.x ^ 0x01010101U * tap,
-                               window.choices.y ^ 0x01010101U * tap};
     const auto of_g = terms(0);
 #pragma unroll
     for (int i = 0; i < V; ++i) {
-      if ((misses[i / 4] & 0xffU << i % 4 * 8) == 0) dy[i] += of_g[i] * window.dy[i];
+      const unsigned misses = window.choices.values[i / 4] ^ 0x01010101U * tap;
+      if ((misses & 0xffU << i % 4 * 8) == 0) dy[i] += of_g[i] * window.dy[i];
     }
   }
 
@@ -157,7 +157,7 @@ class UnpooledDy {
   const Positions<S>& positions_;
   const MaxPoolGradient& pool_;
   int filter_;
-  const Terms<S>& terms_;  // in shared memory, as the registers are full
+  const PoolTerms<T, S>& terms_;  // in shared memory, as the registers are full
 };
 
 template <class Generation, class T, class S>
@@ -165,7 +165,7 @@ __global__ void __launch_bounds__(HaloWgrad<Generation, T, S>::kThreads, 2)
     halo_pooled_wgrad_kernel(const __grid_constant__ HaloWgradArguments<S> a,
                              const __grid_constant__ MaxPoolGradient pool) {
   extern __shared__ __align__(128) char shared[];
-  __shared__ Terms<S> terms;
+  __shared__ PoolTerms<T, S> terms;
   HaloWgrad<Generation, T, S>::run(a, shared, [&](int filter, bool leads) {
     return UnpooledDy<Generation, T, S>(a.positions, pool, filter, leads, terms);
   });
@@ -187,15 +187,14 @@ std::vector<PooledWgradKernel> pooled_wgrad_kernels(const ConvOperands& shapes,
   if (!fits) return kernels;
   Generation::with_type(shapes.x.type, [&](auto value) {
     using T = decltype(value);
-    if constexpr (sizeof(T) == 2) {
-      for_stem_shapes<T>(shapes, [&](auto stem) {
-        using S = decltype(stem);
-        const int bytes = HaloWgrad<Generation, T, S>::shared_bytes(shapes.y) + sizeof(Terms<S>);
-        if (bytes > Generation::kSharedBytes) return;
-        kernels.push_back(
-            {"pooled", S::kFilters, S::kChannels, bytes, run_pooled_wgrad<Generation, T, S>});
-      });
-    }
+    for_stem_shapes<T>(shapes, [&](auto stem) {
+      using S = decltype(stem);
+      const int bytes =
+          HaloWgrad<Generation, T, S>::shared_bytes(shapes.y) + sizeof(PoolTerms<T, S>);
+      if (bytes > Generation::kSharedBytes) return;
+      kernels.push_back(
+          {"pooled", S::kFilters, S::kChannels, bytes, run_pooled_wgrad<Generation, T, S>});
+    });
   });
   return kernels;
 }

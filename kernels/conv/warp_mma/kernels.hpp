@@ -28,6 +28,8 @@ struct Kernel {
 using Conv1x1Kernel = Kernel<FusedConv1x1>;
 using EpilogueKernel = Kernel<ConvOperands, Epilogue>;
 using WgradKernel = Kernel<ConvOperands>;
+using GramKernel = Kernel<Normalize, ConvOperands>;
+using NormWgradKernel = Kernel<NormalizeGradient, ConvOperands>;
 using PooledWgradKernel = Kernel<ConvOperands, MaxPoolGradient>;
 
 template <class Generation>
@@ -54,6 +56,15 @@ std::vector<EpilogueKernel> halo_dgrad_kernels(const ConvOperands& shapes);
 
 template <class Generation>
 std::vector<WgradKernel> halo_wgrad_kernels(const ConvOperands& shapes);
+
+// The wgrad whose x and dy are both the y of a Normalize. With no y, they are its x, and it only
+// takes their sums.
+template <class Generation>
+std::vector<GramKernel> gram_kernels(const ConvOperands& shapes);
+
+// The prologue stores the dy of `shapes`.
+template <class Generation>
+std::vector<NormWgradKernel> norm_wgrad_kernels(const ConvOperands& shapes);
 
 // Here y is the input of the pool's batch norm, which has dy's shape.
 template <class Generation>

@@ -5,9 +5,9 @@
 
 #include "device/cpu/arena.hpp"
 
-// One function for each action of plan/ir/operations.hpp but Collective, written to be read beside
-// it. The functions that pass over all the weights compute in T; the others always compute in
-// double.
+// One function for each action of plan/ir/operations.hpp but Collective and Fused, written to be
+// read beside it. The functions that pass over all the weights compute in T; the others always
+// compute in double.
 namespace scalebench::device::cpu {
 
 // convolution.cpp
@@ -18,16 +18,13 @@ void execute(const Arena& arena, const plan::ConvDgrad& a);
 template <class T>
 void execute(const Arena& arena, const plan::ConvWgrad& a);
 void execute(const Arena& arena, const plan::FusedConv1x1& a);
-void execute(const Arena& arena, const plan::PooledWgrad& a);
 void execute(const Arena& arena, const plan::Transpose& a);
-void execute(const Arena& arena, const plan::Spread& a);
 
 // normalization.cpp
 void execute(const Arena& arena, const plan::ChannelSums& a);
 void execute(const Arena& arena, const plan::Normalize& a);
 void execute(const Arena& arena, const plan::ReluGradient& a);
 void execute(const Arena& arena, const plan::NormalizeGradient& a);
-void execute(const Arena& arena, const plan::Covariance& a);
 void execute(const Arena& arena, const plan::FoldNorm& a);
 void execute(const Arena& arena, const plan::FoldNormGradient& a);
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdlib>
 #include <limits>
+#include <map>
 #include <memory>
 #include <type_traits>
 #include <vector>
@@ -68,16 +69,24 @@ class Arena {
   }
 
   [[nodiscard]] std::byte* address(plan::BufferId buffer, std::size_t offset) const {
-    if (buffer == kScratch) return scratch_.data() + offset;
+    if (const auto own = scratch_.find(buffer); own != scratch_.end()) {
+      return own->second.data() + offset;
+    }
     return buffer < 0 ? nullptr : bytes_.get() + plan_->buffers.at(buffer).offset + offset;
   }
 
-  // For what passes between the parts of a fused action. It lasts until the next call.
+  // For what passes between the steps of one action. It lasts until the next call.
   [[nodiscard]] Tensor scratch_like(Tensor dense) const {
-    scratch_.resize(dense.stored_bytes());
-    dense.buffer = kScratch;
+    dense.buffer = std::numeric_limits<plan::BufferId>::max();
     dense.offset = 0;
+    scratch_[dense.buffer].resize(dense.stored_bytes());
     return dense;
+  }
+
+  // Gives memory to what passes between the parts of a Fused action, until the next call.
+  void hold(const std::vector<Tensor>& unstored) {
+    scratch_.clear();
+    for (const Tensor& t : unstored) scratch_[t.buffer].resize(t.offset + t.stored_bytes());
   }
 
   template <class T = double>
@@ -94,10 +103,8 @@ class Arena {
   }
 
  private:
-  static constexpr plan::BufferId kScratch = std::numeric_limits<plan::BufferId>::max();
-
   const plan::Plan* plan_;
-  mutable std::vector<std::byte> scratch_;
+  mutable std::map<plan::BufferId, std::vector<std::byte>> scratch_;
   std::unique_ptr<std::byte, decltype(&std::free)> bytes_{nullptr, &std::free};
 };
 

@@ -144,9 +144,7 @@ template void execute<double>(const Arena&, const plan::ConvDgrad&);
 template void execute<float>(const Arena&, const plan::ConvWgrad&);
 template void execute<double>(const Arena&, const plan::ConvWgrad&);
 
-namespace {
-
-void execute_first_gemm(const Arena& arena, const plan::FusedConv1x1& a) {
+void execute(const Arena& arena, const plan::FusedConv1x1& a) {
   std::vector<double> v(a.y.elements());
   const auto add_product = [&](double factor, const Tensor& x, const Tensor& weights) {
     multiply<double>(static_cast<int>(x.pixels()), weights.n, weights.c, factor,
@@ -175,32 +173,8 @@ void execute_first_gemm(const Arena& arena, const plan::FusedConv1x1& a) {
     if (relu_mask && relu_mask[i] == 0) v[i] = 0;
     y[i] = v[i];
   });
-  if (a.sums && !a.next_y) add_channel_sums(arena, a.sums, a.y, v.data());
+  if (a.sums) add_channel_sums(arena, a.sums, a.y, v.data());
   add_gradient_sums(arena, a.gradient_sums, a.y, v.data());
-}
-
-}  // namespace
-
-void execute(const Arena& arena, const plan::FusedConv1x1& a) {
-  execute_first_gemm(arena, a);
-  if (a.next_y) {
-    execute_first_gemm(arena, {.x = a.y, .weights = a.next_weights, .y = a.next_y, .sums = a.sums});
-  }
-  if (a.wgrad) execute<double>(arena, plan::ConvWgrad{{}, a.wgrad_x, a.y, a.wgrad});
-}
-
-void execute(const Arena& arena, const plan::PooledWgrad& a) {
-  plan::MaxPoolGradient pool = a.pool;
-  pool.dx = pool.norm.dx = arena.scratch_like(pool.norm.x);
-  execute(arena, pool);
-  execute<double>(arena, plan::ConvWgrad{a.window, a.x, pool.dx, a.dw});
-}
-
-void execute(const Arena& arena, const plan::Spread& a) {
-  const auto weights = arena.read(a.weights), covariance = arena.read(a.covariance);
-  const auto spread = arena.write(a.spread);
-  multiply(a.weights.n, a.weights.c, a.weights.c, 1.0, weights.data(), CblasNoTrans,
-           covariance.data(), CblasNoTrans, 0.0, spread.data());
 }
 
 void execute(const Arena& arena, const plan::Transpose& a) {

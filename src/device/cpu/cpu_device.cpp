@@ -155,6 +155,12 @@ class CpuExecutable final : public Executable {
     in_flight_.push_back(values);
   }
 
+  void execute(const plan::Fused& fused) {
+    arena_.hold(fused.unstored);
+    for (const plan::Action& part : plan::parts_of(fused)) run(part, Communication::off);
+    arena_.hold({});
+  }
+
   template <class Action>
   void execute(const Action& action) {
     if constexpr (requires { cpu::execute(arena_, action); }) {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "device/cpu/actions.hpp"
+#include "device/cpu/multiply.hpp"
 
 namespace scalebench::device::cpu {
 namespace {
@@ -136,23 +137,21 @@ void execute(const Arena& arena, const plan::NormalizeGradient& a) {
   write_norm_gradient(arena, a.second, g.data());
 }
 
-void execute(const Arena& arena, const plan::Covariance& a) {
-  const auto gram = arena.read(a.gram), sums = arena.read(a.input_sums);
-  const auto covariance = arena.write(a.covariance);
-  for (int i = 0; i < a.gram.n; ++i) {
-    for (int j = 0; j < a.gram.c; ++j) {
-      covariance(i, j) = gram(i, j) / a.pixels - (sums[i] / a.pixels) * (sums[j] / a.pixels);
-    }
-  }
-}
-
 void execute(const Arena& arena, const plan::FoldNorm& a) {
-  const auto weights = arena.read(a.weights), spread = arena.read(a.spread);
-  const auto input_sums = arena.read(a.input_sums);
+  const auto weights = arena.read(a.weights), gram = arena.read(a.gram);
+  const auto input_sums = arena.read(a.input_sums), spread = arena.write(a.spread);
   const auto scale = arena.read(a.scale), shift = arena.read(a.shift);
   const auto multiplier = arena.write(a.multiplier), offset = arena.write(a.offset);
   const auto other_offset = arena.read(a.other_offset), scaled = arena.write(a.scaled);
   const int filters = a.weights.n;
+  std::vector<double> covariance;
+  for (int i = 0; i < a.gram.n; ++i) {
+    for (int j = 0; j < a.gram.c; ++j) {
+      covariance.push_back((gram(i, j) - input_sums[i] * input_sums[j] / a.pixels) / a.pixels);
+    }
+  }
+  multiply(filters, a.weights.c, a.weights.c, 1.0, weights.data(), CblasNoTrans, covariance.data(),
+           CblasNoTrans, 0.0, spread.data());
   std::vector<double> mean(filters), variance(filters);
   for (int k = 0; k < filters; ++k) {
     for (int c = 0; c < a.weights.c; ++c) {

@@ -191,8 +191,10 @@ class CudaExecutable final : public Executable {
 
   void enqueue_operation(std::size_t index, StreamContext& stream_context) {
     const plan::Operation& operation = plan_.operations.at(index);
-    const LaunchContext context{stream_context, buffers_, workspaces_[operation.stream],
-                                operation.last_image_first};
+    void* workspace = operation.workspace && !lacks_workspace(operation)
+                          ? address_of(operation.workspace.buffer, 0)
+                          : workspaces_[operation.stream];
+    const LaunchContext context{stream_context, buffers_, workspace, operation.last_image_first};
     const std::string name = fmt::format("{} {}", operation.layer, plan::kind_of(operation.action));
     nvtxRangePushA(name.c_str());
     if (const auto* collective = std::get_if<plan::Collective>(&operation.action)) {

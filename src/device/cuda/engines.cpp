@@ -19,6 +19,8 @@ constexpr std::size_t kCandidatesWithout = 10;
 
 // The small kernels of the batch-norm fold have no engines, and take whole rows of channels.
 bool fold_kernels_fit(const plan::Action& action) {
+  const auto* fold = std::get_if<plan::FoldNorm>(&action);
+  if (fold != nullptr && fold->weights.c > kernels::kMostFoldChannels) return false;
   return std::ranges::all_of(plan::operands_of(action), [](const plan::Operand& operand) {
     const plan::Tensor& t = operand.tensor;
     return t.layout == plan::Layout::nhwc && t.c % kernels::kFoldChannels == 0 &&

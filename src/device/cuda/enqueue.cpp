@@ -30,8 +30,7 @@ class Launcher {
   }
 
   void operator()(const plan::Normalize& a) const {
-    kernels::normalize(
-        {part(a.first), part(a.second), a.relu, view(a.y), view(a.mask), doubles(a.sums)}, queue_);
+    kernels::normalize(arguments_of(a, context_), queue_);
   }
 
   void operator()(const plan::ReluGradient& a) const {
@@ -42,29 +41,19 @@ class Launcher {
   }
 
   void operator()(const plan::NormalizeGradient& a) const {
-    kernels::normalize_gradient({view(a.g), view(a.relu_mask), part(a.first), part(a.second)},
-                                queue_);
+    kernels::normalize_gradient(arguments_of(a, context_), queue_);
   }
 
   void operator()(const plan::Transpose& a) const {
     kernels::transpose(view(a.x), view(a.y), queue_);
   }
 
-  void operator()(const plan::Covariance& a) const {
-    kernels::covariance(floats(a.gram), doubles(a.input_sums), view(a.covariance), a.pixels,
-                        queue_);
-  }
-
-  void operator()(const plan::Spread& a) const {
-    kernels::spread(view(a.weights), floats(a.covariance), floats(a.spread), queue_);
-  }
-
   void operator()(const plan::FoldNorm& a) const {
-    kernels::fold_norm(
-        {view(a.weights), floats(a.spread), doubles(a.input_sums), floats(a.scale), floats(a.shift),
-         floats(a.running), floats(a.moments), floats(a.multiplier), floats(a.offset), a.pixels,
-         static_cast<float>(a.epsilon), view(a.scaled), floats(a.other_offset)},
-        queue_);
+    kernels::fold_norm({view(a.weights), floats(a.gram), doubles(a.input_sums), floats(a.scale),
+                        floats(a.shift), floats(a.spread), floats(a.running), floats(a.moments),
+                        floats(a.multiplier), floats(a.offset), a.pixels,
+                        static_cast<float>(a.epsilon), view(a.scaled), floats(a.other_offset)},
+                       queue_);
   }
 
   void operator()(const plan::FoldNormGradient& a) const {
@@ -236,15 +225,7 @@ class Launcher {
   [[nodiscard]] double* doubles(const plan::Tensor& t) const { return context_.at<double>(t); }
   [[nodiscard]] int* ints(const plan::Tensor& t) const { return context_.at<int>(t); }
 
-  [[nodiscard]] kernels::Norm part(const plan::Norm& n) const {
-    return {view(n.x),
-            doubles(n.sums),
-            floats(n.scale),
-            floats(n.shift),
-            floats(n.running),
-            floats(n.moments),
-            static_cast<float>(n.epsilon)};
-  }
+  [[nodiscard]] kernels::Norm part(const plan::Norm& n) const { return arguments_of(n, context_); }
 
   [[nodiscard]] kernels::Fp8Copy part(const plan::Fp8Copy& c) const {
     return arguments_of(c, context_);
@@ -252,10 +233,6 @@ class Launcher {
 
   [[nodiscard]] kernels::GradientSums part(const plan::GradientSums& s) const {
     return arguments_of(s, context_);
-  }
-
-  [[nodiscard]] kernels::NormGradient part(const plan::NormGradient& n) const {
-    return arguments_of(n, context_);
   }
 
   const LaunchContext& context_;

@@ -20,6 +20,26 @@ inline kernels::NormGradient arguments_of(const plan::NormGradient& a, const Lau
           s.view(a.dx), s.view(a.dscale),       s.view(a.dshift)};
 }
 
+inline kernels::Norm arguments_of(const plan::Norm& a, const LaunchContext& s) {
+  return {s.view(a.x),
+          s.at<double>(a.sums),
+          s.at<float>(a.scale),
+          s.at<float>(a.shift),
+          s.at<float>(a.running),
+          s.at<float>(a.moments),
+          static_cast<float>(a.epsilon)};
+}
+
+inline kernels::Normalize arguments_of(const plan::Normalize& a, const LaunchContext& s) {
+  return {arguments_of(a.first, s), arguments_of(a.second, s), a.relu, s.view(a.y),
+          s.view(a.mask),           s.at<double>(a.sums)};
+}
+
+inline kernels::NormalizeGradient arguments_of(const plan::NormalizeGradient& a,
+                                               const LaunchContext& s) {
+  return {s.view(a.g), s.view(a.relu_mask), arguments_of(a.first, s), arguments_of(a.second, s)};
+}
+
 inline kernels::MaxPoolGradient arguments_of(const plan::MaxPoolGradient& a,
                                              const LaunchContext& s) {
   return {window_of(a.window), s.view(a.dy), s.view(a.choice), s.view(a.dx),

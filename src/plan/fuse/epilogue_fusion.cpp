@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <string>
+#include <utility>
 
 #include "plan/fuse/fusions.hpp"
 
@@ -55,8 +56,16 @@ class MaskFusion {
   }
   [[nodiscard]] std::string site() const { return addend() ? "add and gate" : "gate"; }
 
-  // If g is not stored, its one reader applies the mask again, which changes nothing.
   [[nodiscard]] const Tensor& result() const { return masking_->g ? masking_->g : last(); }
+
+  // If g was not stored, its one reader applied the mask. That reader now gets masked values.
+  void take_over(Rewriter::Node* writer, Action fused) {
+    const auto reader = rewriter_.reader_of<NormalizeGradient>(last());
+    if (reader && !masking_->g) {
+      rewriter_.replace(reader.node, NormalizeGradient{.g = reader->g, .first = reader->first});
+    }
+    rewriter_.merge(masking_.node, writer, std::move(fused));
+  }
 
   // An epilogue has one addend, a mask of bits, and the sums of one norm.
   [[nodiscard]] bool fits_an_epilogue() const {
@@ -88,7 +97,7 @@ class MaskFusion {
     const ConvDgrad fused{dgrad->window, dgrad->dy,           weights,        result(),
                           addend(),      masking_->relu_mask, masking_->first};
     if (draft_.can_run(fused) && draft_.fuses("narrow " + site(), dgrad->dy, dgrad->dx)) {
-      rewriter_.merge(masking_.node, dgrad.node, fused);
+      take_over(dgrad.node, fused);
     }
   }
 
@@ -110,7 +119,7 @@ class MaskFusion {
   // It takes the ReluGradient's place, because the addend may be written after the GEMM's own.
   void finish(Rewriter::Node* writer, FusedConv1x1 gemm) {
     skip_zeros_of_addend(gemm);
-    rewriter_.merge(masking_.node, writer, gemm);
+    take_over(writer, gemm);
   }
 
   Rewriter& rewriter_;

@@ -12,6 +12,7 @@ void fuse(Draft& draft) {
   skip_masked_gradients(rewriter);
   fuse_epilogues(rewriter);
   fuse_second_gemms(rewriter);
+  fuse_prologues(rewriter);
   fuse_layer_norms(rewriter);
   fuse_gelus(rewriter);
   fuse_casts(rewriter);

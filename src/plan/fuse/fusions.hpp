@@ -36,6 +36,10 @@ void fuse_epilogues(Rewriter& rewriter);
 // Joins a GEMM to the operation that makes its operand, which is then not read back.
 void fuse_second_gemms(Rewriter& rewriter);
 
+// Moves a batch norm or bias and its ReLU, or a batch norm's gradient, into the convolution that
+// reads the result.
+void fuse_prologues(Rewriter& rewriter);
+
 // Moves a residual add into the layer norm after it. In the backward pass, the norm then also adds
 // the two gradients, and takes the sums for the bias before the add.
 void fuse_layer_norms(Rewriter& rewriter);

@@ -33,8 +33,7 @@ class Fold {
     forward.multiplier = forward.offset = norm_.scale;
     const auto runs = [&](const Action& action) { return draft_->can_run(action); };
     return runs(forward) && runs(Transpose{weights_, transposed}) &&
-           runs(Covariance{.covariance = square}) && runs(FoldNorm{.weights = weights_}) &&
-           runs(FoldNormGradient{.weights = weights_}) &&
+           runs(FoldNorm{.weights = weights_}) && runs(FoldNormGradient{.weights = weights_}) &&
            runs(FusedConv1x1{.x = transposed, .weights = transposed, .y = square}) &&
            runs(FusedConv1x1{.x = norm_.x,
                              .weights = transposed,
@@ -73,7 +72,6 @@ class Fold {
       emit(AveragePool{.window = convolution_->window, .x = convolution_->x, .y = input_});
     }
     const Tensor gram = draft_->tensor(draft_->master, weights_.c, {weights_.c});
-    const Tensor covariance = draft_->like(gram);
     input_sums_ = draft_->sums(weights_.c);
     spread_ = draft_->like(weights_, draft_->master);
     multiplier_ = draft_->like(norm_.scale);
@@ -84,9 +82,7 @@ class Fold {
     int& stream = emit(ChannelSums{input_, input_sums_})->operation.stream;
     stream = (stream + 2) % kBranchStreams;
     emit(ConvWgrad{{}, input_, input_, gram});
-    emit(Covariance{gram, input_sums_, covariance, pixels()});
-    emit(Spread{weights_, covariance, spread_});
-    emit(FoldNorm{weights_, spread_, input_sums_, norm_.scale, norm_.shift, norm_.running,
+    emit(FoldNorm{weights_, gram, input_sums_, norm_.scale, norm_.shift, spread_, norm_.running,
                   norm_.moments, multiplier_, offset_, pixels(), norm_.epsilon, scaled_,
                   first_of_pair != nullptr ? first_of_pair->offset_ : Tensor{}});
   }

@@ -45,10 +45,24 @@ void Rewriter::erase(Node* node) {
 void Rewriter::merge(Node* kept, Node* dropped, Action action) {
   Operation& both = kept->operation;
   const Operation& other = dropped->operation;
-  if (other.flops > 0) both.layer = both.flops > 0 ? both.layer + "+" + other.layer : other.layer;
+  if (other.flops > 0 && both.flops == 0) both.layer = other.layer;
+  if (other.flops > 0 && !both.layer.starts_with(other.layer)) both.layer += "+" + other.layer;
   both.flops += other.flops;
   erase(dropped);
   replace(kept, std::move(action));
+}
+
+bool Rewriter::join(const Site& site, const std::vector<Node*>& nodes, Node* kept,
+                    std::vector<Tensor> unstored) {
+  std::vector<Action> actions;
+  actions.reserve(nodes.size());
+  for (const Node* node : nodes) actions.push_back(node->operation.action);
+  const Action fused = fused_from(site.kind, actions, std::move(unstored));
+  if (!draft.can_run(fused) || !draft.fuses(site.fusion, site.x, site.y)) return false;
+  for (Node* node : nodes) {
+    if (node != kept) merge(kept, node, fused);
+  }
+  return true;
 }
 
 Rewriter::Node* Rewriter::insert_before(Node* place, const Node* like, Action action,
@@ -81,6 +95,16 @@ Rewriter::Node* Rewriter::writer(const Tensor& tensor) const {
     if (!use.reads && use.tensor == tensor) return use.node;
   }
   return nullptr;
+}
+
+std::vector<Rewriter::Node*> Rewriter::readers(const Tensor& tensor) const {
+  std::vector<Node*> nodes;
+  for (const Use& use : uses_of(tensor)) {
+    if (use.reads && use.tensor == tensor && std::ranges::count(nodes, use.node) == 0) {
+      nodes.push_back(use.node);
+    }
+  }
+  return nodes;
 }
 
 void Rewriter::note_uses(Node* node) {

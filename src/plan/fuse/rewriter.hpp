@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <deque>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -57,6 +58,12 @@ class Rewriter {
     return as<A>(place < original_count_ && !nodes_[place].erased ? &nodes_[place] : nullptr);
   }
 
+  // The operation that writes exactly this tensor, or null.
+  [[nodiscard]] Node* writer(const Tensor& tensor) const;
+
+  // The operations that read exactly this tensor, each once.
+  [[nodiscard]] std::vector<Node*> readers(const Tensor& tensor) const;
+
   // How many operands read any of this tensor.
   [[nodiscard]] int reads_of(const Tensor& tensor) const;
 
@@ -85,6 +92,17 @@ class Rewriter {
   // layer's name.
   void merge(Node* kept, Node* dropped, Action action);
 
+  // A fusion site, with the tensors whose shapes name it, and the kind of action that it makes.
+  struct Site {
+    std::string_view fusion, kind;
+    Tensor x, y;
+  };
+
+  // Makes one Fused action of these operations, if the device can run it and the tuner has accepted
+  // the site. It takes the place and the stream of `kept`, which is one of them.
+  bool join(const Site& site, const std::vector<Node*>& nodes, Node* kept,
+            std::vector<Tensor> unstored = {});
+
   // The new operation has the layer, phase and stream of `like`.
   Node* insert_before(Node* place, const Node* like, Action action, double flops = 0);
 
@@ -104,7 +122,6 @@ class Rewriter {
 
   [[nodiscard]] std::vector<Node*> in_order();
   [[nodiscard]] const std::vector<Use>& uses_of(const Tensor& tensor) const;
-  [[nodiscard]] Node* writer(const Tensor& tensor) const;
   void note_uses(Node* node);
   void forget_uses(const Node* node);
 

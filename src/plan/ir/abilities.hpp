@@ -38,9 +38,9 @@ struct Abilities {
   Generation generation = Generation::none;
 
   // Whether the device runs this action as one fused kernel. The planner asks about ConvForward
-  // with a bias or sums, ConvDgrad with a ReLU mask, FusedConv1x1, PooledWgrad, Gemm with an
-  // epilogue, AttentionGradient with sums, ClassifierLoss, and the fold's Transpose, Covariance,
-  // FoldNorm and FoldNormGradient. It asks often, so the answer must be cheap. Only shapes, types,
+  // with a bias or sums, ConvDgrad with a ReLU mask, FusedConv1x1, Fused, Gemm with an
+  // epilogue, AttentionGradient with sums, ClassifierLoss, and the fold's Transpose, FoldNorm and
+  // FoldNormGradient. It asks often, so the answer must be cheap. Only shapes, types,
   // layouts and the presence of operands count: the buffers may be placeholders.
   std::function<bool(const Action&)> can_run = [](const Action& /*action*/) { return false; };
 };

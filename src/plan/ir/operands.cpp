@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "plan/ir/transformer_operands.hpp"
 
 namespace scalebench::plan {
@@ -11,11 +13,14 @@ namespace {
 // results files, so some keep older words: "gate" for a ReLU mask, and "cross" for a wgrad GEMM.
 class Description : public TransformerDescription {
  public:
-  explicit Description(const Action& action) {
+  template <class... Alternatives>
+  explicit Description(const std::variant<Alternatives...>& action) {
     constexpr std::size_t kUsualOperands = 12;
     operands.reserve(kUsualOperands);
     std::visit([this](const auto& alternative) { describe(alternative); }, action);
   }
+
+  std::vector<Description> parts;  // of a Fused action, with only the operands that lie in memory
 
  private:
   using TransformerDescription::describe;
@@ -104,31 +109,19 @@ class Description : public TransformerDescription {
     writes({{"y", a.y}, {"mask", a.mask}});
     updates({{"sums", a.sums}});
     part(a.gradient_sums);
-    reads({{"next_weights", a.next_weights}, {"cross_x", a.wgrad_x}});
-    writes({{"next_y", a.next_y}, {"cross", a.wgrad}});
   }
   void describe(const Transpose& a) {
     kind = "transpose";
     reads({{"x", a.x}});
     writes({{"y", a.y}});
   }
-  void describe(const Covariance& a) {
-    kind = "covariance";
-    reads({{"gram", a.gram}, {"input_sums", a.input_sums}});
-    writes({{"covariance", a.covariance}});
-  }
-  void describe(const Spread& a) {
-    kind = "spread";
-    reads({{"weights", a.weights}, {"covariance", a.covariance}});
-    writes({{"spread", a.spread}});
-  }
   void describe(const FoldNorm& a) {
     kind = "fold_norm";
-    reads({{"weights", a.weights}, {"spread", a.spread}, {"input_sums", a.input_sums}});
+    reads({{"weights", a.weights}, {"gram", a.gram}, {"input_sums", a.input_sums}});
     reads({{"scale", a.scale}, {"shift", a.shift}, {"other_offset", a.other_offset}});
     updates({{"running", a.running}});
     writes({{"moments", a.moments}, {"multiplier", a.multiplier}, {"offset", a.offset}});
-    writes({{"scaled", a.scaled}});
+    writes({{"spread", a.spread}, {"scaled", a.scaled}});
   }
   void describe(const FoldNormGradient& a) {
     kind = "fold_norm_gradient";
@@ -151,13 +144,6 @@ class Description : public TransformerDescription {
     reads({{"dy", a.dy}, {"choice", a.choice}});
     if (!a.norm) writes({{"dx", a.dx}});
     part(a.norm);
-  }
-  void describe(const PooledWgrad& a) {
-    describe(a.pool);
-    kind = "pooled_weight_gradient";
-    window = &a.window;
-    slides_over(a.x);
-    writes({{"dw", a.dw}});
   }
   void describe(const AveragePool& a) {
     kind = "average_pool";
@@ -239,7 +225,43 @@ class Description : public TransformerDescription {
     updates({{"loss_scale", a.loss_scale}});
     add(Access::update, 0, {{"loss_log", a.loss_log}});  // only one entry is written
   }
+  void describe(const Fused& a) {
+    kind = a.kind;
+    for (const auto& plain : a.parts) {
+      Description& own = parts.emplace_back(plain);
+      std::erase_if(own.operands, [&](const Operand& operand) {
+        return std::ranges::count(a.unstored, operand.tensor) > 0 ||
+               (operand.access == Access::read &&
+                std::ranges::count(operands, operand.tensor, &Operand::tensor) > 0);
+      });
+      operands.insert(operands.end(), own.operands.begin(), own.operands.end());
+    }
+  }
 };
+
+void append_signature(const Description& description, std::string& text) {
+  text += description.kind;
+  if (!description.parts.empty()) {
+    for (const Description& part : description.parts) {
+      text += &part == description.parts.data() ? ": " : " + ";
+      append_signature(part, text);
+    }
+    return;
+  }
+  const auto end = std::back_inserter(text);
+  if (const Window* w = description.window) {
+    fmt::format_to(end, " {}x{}/{}+{},{}", w->height, w->width, w->stride, w->pad_height,
+                   w->pad_width);
+  }
+  if (description.relu) text += " relu";
+  if (const Attention* a = description.attention) {
+    fmt::format_to(end, " {} heads{}", a->heads, a->causal ? " causal" : "");
+  }
+  for (const auto& [role, t, access, passes] : description.operands) {
+    fmt::format_to(end, " {}={}x{}x{}x{}:{}{}", role, t.n, t.c, t.h, t.w, name_of(t.type),
+                   t.layout == Layout::nchw ? ":nchw" : "");
+  }
+}
 
 }  // namespace
 
@@ -254,8 +276,7 @@ bool libraries_can_run(const Action& action) {
 bool is_convolution(const Action& action) {
   return std::holds_alternative<ConvForward>(action) || std::holds_alternative<ConvDgrad>(action) ||
          std::holds_alternative<ConvWgrad>(action) ||
-         std::holds_alternative<FusedConv1x1>(action) ||
-         std::holds_alternative<PooledWgrad>(action);
+         std::holds_alternative<FusedConv1x1>(action) || std::holds_alternative<Fused>(action);
 }
 
 bool has_engines(const Action& action) {
@@ -276,21 +297,8 @@ bool is_loss(const Action& action) {
 std::string_view kind_of(const Action& action) { return Description(action).kind; }
 
 std::string signature_of(const Action& action) {
-  const Description description(action);
-  std::string text(description.kind);
-  const auto end = std::back_inserter(text);
-  if (const Window* w = description.window) {
-    fmt::format_to(end, " {}x{}/{}+{},{}", w->height, w->width, w->stride, w->pad_height,
-                   w->pad_width);
-  }
-  if (description.relu) text += " relu";
-  if (const Attention* a = description.attention) {
-    fmt::format_to(end, " {} heads{}", a->heads, a->causal ? " causal" : "");
-  }
-  for (const auto& [role, t, access, passes] : description.operands) {
-    fmt::format_to(end, " {}={}x{}x{}x{}:{}{}", role, t.n, t.c, t.h, t.w, name_of(t.type),
-                   t.layout == Layout::nchw ? ":nchw" : "");
-  }
+  std::string text;
+  append_signature(Description(action), text);
   return text;
 }
 

@@ -20,8 +20,18 @@ struct Operand {
   double passes = 1;
 };
 
-// The operands that are present.
+// The operands that are present. A Fused action does not read what one of its parts has written.
 std::vector<Operand> operands_of(const Action& action);
+
+// Those of a Fused action, in order. Any other action is its own only part.
+std::vector<Action> parts_of(const Action& action);
+
+// The parts of these actions as one. The opposite of parts_of.
+Fused fused_from(std::string_view kind, const std::vector<Action>& actions,
+                 std::vector<Tensor> unstored = {});
+
+// The part that writes or updates this tensor.
+Action part_writing(const Action& action, const Tensor& output);
 
 // In any direction, and with any fusion.
 bool is_convolution(const Action& action);

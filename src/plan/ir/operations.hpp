@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -119,9 +120,6 @@ struct NormalizeGradient {
 //   y = relu?(v), and mask? = y > 0 as in Normalize
 //   y = 0 wherever relu_mask? is 0
 // and then of ChannelSums into `sums`? or of `gradient_sums`?, both over y before rounding.
-// One back-to-back GEMM may follow from the rounded y:
-//   next_y = next_weights . y, and the sums are then over next_y instead
-//   wgrad = the ConvWgrad of wgrad_x, with y as its dy
 struct FusedConv1x1 {
   Tensor x, weights;
   Tensor extra_x, extra_weights;
@@ -133,8 +131,6 @@ struct FusedConv1x1 {
   Tensor y, mask;
   Tensor sums;
   GradientSums gradient_sums;
-  Tensor next_weights, next_y;
-  Tensor wgrad_x, wgrad;
 };
 
 // y[c][k] = x[k][c]
@@ -142,29 +138,19 @@ struct Transpose {
   Tensor x, y;
 };
 
-// The next four fold a batch norm into the 1x1 convolution W (K x C) before it; see
+// The next two fold a batch norm into the 1x1 convolution W (K x C) before it; see
 // docs/step.md. `input_sums` are the ChannelSums of the convolution's input over its
 // `pixels`, and a = input_sums[0..C) / pixels is that input's mean.
 
-// covariance[i][j] = gram[i][j] / pixels - a[i] * a[j]
-struct Covariance {
-  Tensor gram, input_sums, covariance;
-  double pixels = 0;
-};
-
-// spread = W . covariance. Both stay in the master type, and so does the arithmetic: a filter's
-// variance may be a small difference of large covariances.
-struct Spread {
-  Tensor weights, covariance, spread;
-};
-
+// With covariance[i][j] = gram[i][j] / pixels - a[i] * a[j], writes spread = W . covariance. Both
+// stay in the master type: a filter's variance may be a small difference of large covariances.
 // With mean[k] = W[k] . a and variance[k] = max(W[k] . spread[k], 0),
 // writes `moments` and moves `running` as a Norm does; multiplier = scale * r and
 // offset = shift - mean * multiplier + other_offset?, where r = 1 / sqrt(variance + epsilon);
 // scaled?[k] = multiplier[k] * W[k].
 struct FoldNorm {
-  Tensor weights, spread, input_sums, scale, shift;
-  Tensor running, moments, multiplier, offset;
+  Tensor weights, gram, input_sums, scale, shift;
+  Tensor spread, running, moments, multiplier, offset;
   double pixels = 0;
   double epsilon = 0;
   Tensor scaled, other_offset;
@@ -201,14 +187,6 @@ struct MaxPoolGradient {
   Window window;
   Tensor dy, choice, dx;
   NormGradient norm;
-};
-
-// The ConvWgrad whose dy is the dx of `pool`, which has a norm. That dx is rounded but
-// never stored, so `pool` names none.
-struct PooledWgrad {
-  Window window;
-  Tensor x, dw;
-  MaxPoolGradient pool;
 };
 
 struct AveragePool {
@@ -324,13 +302,25 @@ struct FinishStep {
   int passes = 1;
 };
 
-using Action = std::variant<
-    ConvForward, ConvDgrad, ConvWgrad, ChannelSums, Normalize, ReluGradient, NormalizeGradient,
-    FusedConv1x1, Transpose, Covariance, Spread, FoldNorm, FoldNormGradient, MaxPool,
-    MaxPoolGradient, PooledWgrad, AveragePool, AveragePoolGradient, Randomize, DrawLabels, Dropout,
-    DrawBatch, ScheduleRate, SoftmaxLoss, Fill, Convert, Collective, FindOverflow, Sgd, FinishStep,
-    Gemm, Gelu, GeluGradient, LayerNorm, LayerNormGradient, Attention, AttentionGradient,
-    EmbedTokens, EmbedPatches, ScatterTokens, BatchSum, CopyTokens, TokenLoss, GradientNorm, AdamW,
-    Quantize, TransposeFp8, UpdateScales, ClassifierLoss, ScaleTokens>;
+template <class... More>
+using PlainOr =
+    std::variant<ConvForward, ConvDgrad, ConvWgrad, ChannelSums, Normalize, ReluGradient,
+                 NormalizeGradient, FusedConv1x1, Transpose, FoldNorm, FoldNormGradient, MaxPool,
+                 MaxPoolGradient, AveragePool, AveragePoolGradient, Randomize, DrawLabels, Dropout,
+                 DrawBatch, ScheduleRate, SoftmaxLoss, Fill, Convert, Collective, FindOverflow, Sgd,
+                 FinishStep, Gemm, Gelu, GeluGradient, LayerNorm, LayerNormGradient, Attention,
+                 AttentionGradient, EmbedTokens, EmbedPatches, ScatterTokens, BatchSum, CopyTokens,
+                 TokenLoss, GradientNorm, AdamW, Quantize, TransposeFp8, UpdateScales,
+                 ClassifierLoss, ScaleTokens, More...>;
+
+// Several actions as one kernel. It gives what its parts give when they run in order, so it has no
+// formula of its own. What passes from one part to the next is rounded, even if it is not stored.
+struct Fused {
+  std::string_view kind;  // as results store it
+  std::vector<PlainOr<>> parts;
+  std::vector<Tensor> unstored;  // outputs that only later parts read, and that have no memory
+};
+
+using Action = PlainOr<Fused>;
 
 }  // namespace scalebench::plan

@@ -146,7 +146,8 @@ Tensor Draft::mask_for(const Tensor& y) {
 }
 
 bool Draft::can_run(const Action& action) const {
-  const bool needs_nhwc = std::holds_alternative<FusedConv1x1>(action);
+  const bool needs_nhwc =
+      std::holds_alternative<FusedConv1x1>(action) || std::holds_alternative<Fused>(action);
   return (!needs_nhwc || plan.format.layout == Layout::nhwc) && abilities.can_run(action);
 }
 

@@ -83,7 +83,7 @@ std::vector<Uses> uses_by_buffer(const Plan& plan) {
     const auto index = static_cast<int>(finished.size());
     Clock& clock = streams.at(operation.stream);
     for (const int other : operation.waits_for) clock.advance_to(finished[other]);
-    for (const Operand& operand : operands_of(operation.action)) {
+    for (const Operand& operand : operands_with_workspace(operation)) {
       const BufferId id = operand.tensor.buffer;
       uses[id].add(plan.buffers[id], operand, clock, operation.stream, index);
     }

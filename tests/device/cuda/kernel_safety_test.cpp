@@ -157,11 +157,9 @@ TEST_P(KernelSafetyIn, EachKernelAloneForRacecheck) {
   std::set<std::string> tried;
   for (const test::TinyGraph& graph : test::graphs_for_own_kernels(workload.precision)) {
     for_own_engines(graph, [&](const plan::Action& action, const plan::Engine& engine) {
-      const bool back_to_back = std::ranges::any_of(operands_of(action), [](const auto& operand) {
-        return operand.role == "next_y" || operand.role == "wgrad";
-      });
-      if (!tried.insert(fmt::format("{} {} {}", engine.name, kind_of(action), back_to_back)).second)
-        return;
+      std::string variant = engine.name;
+      for (const plan::Action& part : parts_of(action)) variant += kind_of(part);
+      if (!tried.insert(variant).second) return;
       fmt::print("{} [{}]\n", signature_of(action), engine.name);
       std::fflush(stdout);
       const auto trials = ours->test_bench()->prepare_timing(action, workload);

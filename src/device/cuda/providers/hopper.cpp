@@ -8,14 +8,12 @@
 #include <array>
 #include <ranges>
 
-#include "device/cuda/enqueue.hpp"
 #include "device/cuda/providers/own_kernels.hpp"
 #include "kernels/conv/hopper/conv1x1.hpp"
 #include "kernels/conv/hopper/conv3x3.hpp"
 #include "kernels/conv/hopper/halo.hpp"
 #include "kernels/conv/hopper/small_channel.hpp"
 #include "kernels/conv/hopper/tf32_wgrad.hpp"
-#include "kernels/layers/update.hpp"
 
 namespace scalebench::device::cuda {
 namespace {
@@ -44,105 +42,149 @@ constexpr std::array kFamilies{
            kernels::small_channel_dgrad,
            kernels::add_small_channel_wgrad}};
 
-void run_wgrad(decltype(Family::add_wgrad) add, const plan::Action& action,
-               const LaunchContext& context) {
-  const Convolution c(action);
-  kernels::ConvOperands operands = operands_of(c, context);
-  sum_into(c.weights, context, [&](const kernels::View& sums) {
-    operands.weights = sums;
-    add(operands, context.queue());
-  });
+// add(convolution, its operands with the sums for weights, queue)
+template <class Add>
+Method wgrad_method(const std::string& name, const OwnConvolution& shapes, Add add) {
+  return method_with(convolution_of, tensor_core_engine(name, shapes.operands.weights),
+                     [add](const OwnConvolution& c, const LaunchContext& context) {
+                       sum_wgrad(c.operands, context, [&](const kernels::ConvOperands& operands) {
+                         add(c, operands, context.queue());
+                       });
+                     });
 }
 
-void run_conv3x3(const plan::Action& action, const LaunchContext& context) {
-  const Convolution c(action);
-  const kernels::ConvOperands operands = operands_of(c, context);
-  const kernels::Epilogue e = epilogue_of(action, context);
-  if (c.result == Result::y) return kernels::conv3x3_forward(operands, e.sums, context.queue());
-  kernels::conv3x3_dgrad(operands, {e.addend, e.relu_mask, e.gradient_sums}, context.workspace,
-                         context.queue());
+// A crash is blamed on a name, so a kernel with a prologue has one of its own.
+std::string name_for(const OwnConvolution& c, const std::string& name) {
+  return c.has_prologue() ? name + " with norm" : name;
 }
 
-void run_family(const Family& family, const plan::Action& action, const LaunchContext& context) {
-  const Convolution c(action);
-  if (c.result == Result::weights) return run_wgrad(family.add_wgrad, action, context);
-  const kernels::ConvOperands operands = operands_of(c, context);
-  const kernels::Epilogue e = epilogue_of(action, context);
-  if (c.result == Result::y) return family.forward(operands, e.bias, e.sums, context.queue());
-  family.dgrad(operands, {e.addend, e.relu_mask, e.gradient_sums}, context.queue());
+void add_conv3x3(std::vector<Method>& methods, const OwnConvolution& c) {
+  plan::Engine engine = tensor_core_engine(name_for(c, "wgmma 3x3"));
+  if (c.plain.result == Result::x && kernels::fits_conv3x3_dgrad(c.operands)) {
+    engine.workspace_bytes = c.plain.weights.stored_bytes();
+    engine.extra_bytes = 2.0 * static_cast<double>(engine.workspace_bytes);
+    methods.push_back(method_with(convolution_of, engine, [](const auto& a, const auto& context) {
+      const kernels::Epilogue& e = a.epilogue;
+      kernels::conv3x3_dgrad(a.operands, {e.addend, e.relu_mask, e.gradient_sums},
+                             context.workspace, context.queue());
+    }));
+  }
+  if (c.plain.result == Result::y && !c.plain.bias && kernels::fits_conv3x3_forward(c.operands)) {
+    methods.push_back(method_with(convolution_of, engine, [](const auto& a, const auto& context) {
+      kernels::conv3x3_forward(a.norm, a.operands, a.epilogue.sums, context.queue());
+    }));
+  }
 }
 
-void run_conv1x1(kernels::Conv1x1Tiling tiling, const plan::Action& action,
-                 const LaunchContext& context) {
-  const auto& a = std::get<plan::FusedConv1x1>(action);
-  if (a.wgrad) kernels::fill(context.view(a.wgrad), 0, context.queue());
-  kernels::fused_conv1x1(arguments_of(a, context), tiling, context.stream_context.tile_counters(),
-                         context.queue());
+void add_tf32_wgrads(std::vector<Method>& methods, const OwnConvolution& c) {
+  if (c.norm_gradient.relu_mask) return;
+  const auto add = [&](const char* name, decltype(&kernels::add_tf32_halo_wgrad) kernel) {
+    methods.push_back(wgrad_method(
+        name_for(c, name), c, [kernel](const auto& a, const auto& operands, const auto& queue) {
+          kernel(a.norm_gradient, operands, queue);
+        }));
+  };
+  if (kernels::fits_tf32_halo_wgrad(c.operands))
+    add("wgmma tf32 halo", kernels::add_tf32_halo_wgrad);
+  if (kernels::fits_tf32_wgrad_gemm(c.operands))
+    add("wgmma tf32 gemm", kernels::add_tf32_wgrad_gemm);
 }
 
-void run_wgrad_gemm(int columns, const plan::Action& action, const LaunchContext& context) {
-  const auto& a = std::get<plan::ConvWgrad>(action);
+void add_wgrad_gemms(std::vector<Method>& methods, const OwnConvolution& c) {
+  for (const int columns : std::views::reverse(kernels::kTileColumns)) {
+    if (!kernels::fits_wgrad_gemm(c.operands.y, c.operands.x, columns)) continue;
+    methods.push_back(wgrad_method(
+        name_for(c, fmt::format("wgmma 128x{}", columns)), c,
+        [columns](const auto& a, const kernels::ConvOperands& operands, const auto& queue) {
+          kernels::add_wgrad_gemm(a.norm_gradient, operands.y, operands.x,
+                                  operands.weights.as<float>(), columns, queue);
+        }));
+  }
+}
+
+void add_family(std::vector<Method>& methods, const OwnConvolution& c, const Family& family) {
+  if (!family.fits.at(static_cast<std::size_t>(c.plain.result))(c.operands)) return;
+  if (c.plain.result == Result::weights) {
+    methods.push_back(wgrad_method(
+        family.name, c, [family](const auto& /*a*/, const auto& operands, const auto& queue) {
+          family.add_wgrad(operands, queue);
+        }));
+    return;
+  }
+  methods.push_back(method_with(
+      convolution_of, tensor_core_engine(family.name),
+      [family](const auto& a, const auto& context) {
+        const kernels::Epilogue& e = a.epilogue;
+        if (a.plain.result == Result::y) {
+          return family.forward(a.operands, e.bias, e.sums, context.queue());
+        }
+        family.dgrad(a.operands, {e.addend, e.relu_mask, e.gradient_sums}, context.queue());
+      }));
+}
+
+void add_halo_with_prologue(std::vector<Method>& methods, const OwnConvolution& c) {
+  const std::string name = name_for(c, "strip");
+  if (c.plain.result == Result::y && kernels::fits_halo_normalizing_forward(c.operands)) {
+    methods.push_back(method_with(
+        convolution_of, tensor_core_engine(name), [](const auto& a, const auto& context) {
+          kernels::halo_normalizing_forward(a.norm, a.operands, a.epilogue.bias, a.epilogue.sums,
+                                            context.queue());
+        }));
+  }
+  if (c.norm_gradient.g && !c.norm_gradient.relu_mask && kernels::fits_halo_wgrad(c.operands)) {
+    methods.push_back(
+        wgrad_method(name, c, [](const auto& a, const auto& operands, const auto& queue) {
+          kernels::add_halo_norm_wgrad(a.norm_gradient, operands, queue);
+        }));
+  }
+}
+
+std::vector<Method> convolution_methods(const OwnConvolution& c) {
+  const bool wgrad = c.plain.result == Result::weights;
+  if (wgrad && c.norm.first.x) return {};  // Ampere's kernels take a Gram matrix's prologue
+  std::vector<Method> methods;
+  add_conv3x3(methods, c);
+  if (c.plain.x.type == plan::DataType::f32) {
+    if (wgrad && !c.plain.is_dense_layer()) add_tf32_wgrads(methods, c);
+    return methods;
+  }
+  if (wgrad && c.plain.is_1x1_gemm()) add_wgrad_gemms(methods, c);
+  if (c.plain.is_dense_layer()) return methods;
+  if (c.has_prologue()) {
+    add_halo_with_prologue(methods, c);
+  } else {
+    for (const Family& family : kFamilies) add_family(methods, c, family);
+  }
+  return methods;
+}
+
+std::vector<Method> tiling_methods(const kernels::FusedConv1x1& shapes) {
+  std::vector<Method> methods;
+  for (const auto tiling : kernels::conv1x1_tilings(shapes)) {
+    const std::string name =
+        fmt::format("wgmma 128x{}{}", tiling.columns, tiling.held ? " held" : "");
+    methods.push_back(method_with(
+        conv1x1_of, tensor_core_engine(name), [tiling](const auto& a, const auto& context) {
+          zero_second_wgrad(a, context);
+          kernels::fused_conv1x1(a, tiling, context.stream_context.tile_counters(),
+                                 context.queue());
+        }));
+  }
+  return methods;
+}
+
+void run_backward(const kernels::Conv1x1Backward& a, const LaunchContext& context) {
+  zero_second_wgrad(a.dgrad, context);
   sum_into(a.dw, context, [&](const kernels::View& sums) {
-    kernels::add_wgrad_gemm(context.view(a.dy), context.view(a.x), sums.as<float>(), columns,
-                            context.queue());
-  });
-}
-
-void run_pooled_wgrad(const plan::Action& action, const LaunchContext& context) {
-  const auto& a = std::get<plan::PooledWgrad>(action);
-  sum_into(a.dw, context, [&](const kernels::View& sums) {
-    kernels::add_pooled_wgrad(context.view(a.x), sums, arguments_of(a.pool, context),
+    kernels::conv1x1_backward({a.norm, a.x, sums, a.dgrad}, context.stream_context.tile_counters(),
                               context.queue());
   });
 }
 
-std::vector<Method> tf32_wgrad_methods(const kernels::ConvOperands& operands) {
-  std::vector<Method> methods;
-  if (kernels::fits_tf32_halo_wgrad(operands)) {
-    methods.push_back({tensor_core_engine("wgmma tf32 halo"),
-                       std::bind_front(run_wgrad, kernels::add_tf32_halo_wgrad)});
-  }
-  if (kernels::fits_tf32_wgrad_gemm(operands)) {
-    methods.push_back({tensor_core_engine("wgmma tf32 gemm"),
-                       std::bind_front(run_wgrad, kernels::add_tf32_wgrad_gemm)});
-  }
-  return methods;
-}
-
-std::vector<Method> conv3x3_methods(const Convolution& c, const kernels::ConvOperands& operands) {
-  plan::Engine engine = tensor_core_engine("wgmma 3x3");
-  if (c.result == Result::x && kernels::fits_conv3x3_dgrad(operands)) {
-    engine.workspace_bytes = c.weights.stored_bytes();
-    engine.extra_bytes = 2.0 * static_cast<double>(engine.workspace_bytes);
-    return {{engine, run_conv3x3}};
-  }
-  if (c.result == Result::y && !c.bias && kernels::fits_conv3x3_forward(operands))
-    return {{engine, run_conv3x3}};
-  return {};
-}
-
-std::vector<Method> convolution_methods(const Convolution& c, const LaunchContext& shapes) {
-  const kernels::ConvOperands operands = operands_of(c, shapes);
-  std::vector<Method> methods = conv3x3_methods(c, operands);
-  if (c.x.type == plan::DataType::f32) {
-    return c.result == Result::weights && !c.is_dense_layer() ? tf32_wgrad_methods(operands)
-                                                              : methods;
-  }
-  const plan::Tensor dw = c.result == Result::weights ? c.weights : plan::Tensor{};
-  for (const int columns : std::views::reverse(kernels::kTileColumns)) {
-    if (!dw || !c.is_1x1_gemm() || !kernels::fits_wgrad_gemm(operands.y, operands.x, columns)) {
-      continue;
-    }
-    methods.push_back({tensor_core_engine(fmt::format("wgmma 128x{}", columns), dw),
-                       std::bind_front(run_wgrad_gemm, columns)});
-  }
-  for (const Family& family : kFamilies) {
-    if (c.is_dense_layer() || !family.fits.at(static_cast<std::size_t>(c.result))(operands)) {
-      continue;
-    }
-    methods.push_back({tensor_core_engine(family.name, dw), std::bind_front(run_family, family)});
-  }
-  return methods;
+void run_pooled_wgrad(const PooledWgrad& a, const LaunchContext& context) {
+  sum_into(a.stem.weights, context, [&](const kernels::View& sums) {
+    kernels::add_pooled_wgrad(a.stem.x, sums, a.pool, context.queue());
+  });
 }
 
 }  // namespace
@@ -152,23 +194,21 @@ std::vector<Method> hopper_methods(const Request& request) {
   const plan::Precision precision = request.workload.precision;
   if (precision != fp16 && precision != bf16 && precision != tf32) return {};
   const LaunchContext shapes = shapes_only(request);
-  std::vector<Method> methods;
-  if (const auto* fused = std::get_if<plan::FusedConv1x1>(&request.action)) {
-    if (fused->x.layout != plan::Layout::nhwc) return {};
-    for (const auto tiling : kernels::conv1x1_tilings(arguments_of(*fused, shapes))) {
-      const std::string name =
-          fmt::format("wgmma 128x{}{}", tiling.columns, tiling.held ? " held" : "");
-      methods.push_back({tensor_core_engine(name), std::bind_front(run_conv1x1, tiling)});
-    }
-  } else if (const auto* pooled = std::get_if<plan::PooledWgrad>(&request.action)) {
-    if (kernels::fits_pooled_wgrad(window_of(pooled->window), shapes.view(pooled->x),
-                                   arguments_of(pooled->pool, shapes))) {
-      methods.push_back({tensor_core_engine("strip", pooled->dw), run_pooled_wgrad});
-    }
-  } else if (Convolution::is(request.action)) {
-    methods = convolution_methods(Convolution(request.action), shapes);
+  if (const auto c = convolution_of(request.action, shapes)) return convolution_methods(*c);
+  if (const auto a = conv1x1_of(request.action, shapes); a && a->x.channels_last) {
+    return tiling_methods(*a);
   }
-  return methods;
+  if (const auto a = conv1x1_backward_of(request.action, shapes);
+      a && kernels::fits_conv1x1_backward(*a)) {
+    return {method_with(conv1x1_backward_of, tensor_core_engine("wgmma dgrad and wgrad", a->dw),
+                        run_backward)};
+  }
+  if (const auto a = pooled_wgrad_of(request.action, shapes);
+      a && kernels::fits_pooled_wgrad(a->stem.window, a->stem.x, a->pool)) {
+    return {method_with(pooled_wgrad_of, tensor_core_engine("strip", a->stem.weights),
+                        run_pooled_wgrad)};
+  }
+  return {};
 }
 
 }  // namespace scalebench::device::cuda

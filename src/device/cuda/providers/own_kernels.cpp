@@ -4,10 +4,14 @@
 #include "kernels/layers/update.hpp"
 
 namespace scalebench::device::cuda {
+namespace {
 
-LaunchContext shapes_only(const Request& request) { return {request.stream_context}; }
+using plan::ConvForward;
+using plan::ConvWgrad;
+using plan::FusedConv1x1;
+using plan::NormalizeGradient;
 
-kernels::FusedConv1x1 arguments_of(const plan::FusedConv1x1& action, const LaunchContext& context) {
+kernels::FusedConv1x1 arguments_of(const FusedConv1x1& action, const LaunchContext& context) {
   const auto view = [&](const plan::Tensor& tensor) { return context.view(tensor); };
   return {view(action.x),
           view(action.weights),
@@ -23,43 +27,148 @@ kernels::FusedConv1x1 arguments_of(const plan::FusedConv1x1& action, const Launc
           view(action.y),
           view(action.mask),
           context.at<double>(action.sums),
-          arguments_of(action.gradient_sums, context),
-          view(action.next_weights),
-          view(action.next_y),
-          view(action.wgrad_x),
-          context.at<float>(action.wgrad)};
+          arguments_of(action.gradient_sums, context)};
 }
 
-kernels::ConvOperands operands_of(const Convolution& convolution, const LaunchContext& context) {
-  return {window_of(convolution.window), context.view(convolution.x),
-          context.view(convolution.weights), context.view(convolution.y)};
+std::optional<kernels::FusedConv1x1> with_wgrad(const FusedConv1x1& first, const ConvWgrad& second,
+                                                const LaunchContext& context) {
+  if (second.window != plan::Window{} || second.dw.type != plan::DataType::f32) return {};
+  kernels::FusedConv1x1 both = arguments_of(first, context);
+  both.wgrad_x = context.view(second.x);
+  both.wgrad = context.at<float>(second.dw);
+  return both;
 }
 
-kernels::Epilogue epilogue_of(const plan::Action& action, const LaunchContext& context) {
-  if (const auto* forward = std::get_if<plan::ConvForward>(&action)) {
-    return kernels::forward_epilogue(context.view(forward->bias),
-                                     context.at<double>(forward->sums));
+// The second has no epilogue but its sums.
+std::optional<kernels::FusedConv1x1> with_next(const FusedConv1x1& first, const FusedConv1x1& next,
+                                               const LaunchContext& context) {
+  const FusedConv1x1 bare{.x = next.x, .weights = next.weights, .y = next.y, .sums = next.sums};
+  if (operands_of(next).size() != operands_of(bare).size() || next.relu) return {};
+  kernels::FusedConv1x1 both = arguments_of(first, context);
+  both.next_weights = context.view(next.weights);
+  both.next_y = context.view(next.y);
+  both.sums = context.at<double>(next.sums);
+  return both;
+}
+
+OwnConvolution own_convolution(const plan::Action& plain, const LaunchContext& context) {
+  const Convolution c(plain);
+  OwnConvolution own{
+      c, {window_of(c.window), context.view(c.x), context.view(c.weights), context.view(c.y)}};
+  if (const auto* forward = std::get_if<ConvForward>(&plain)) {
+    own.epilogue =
+        kernels::forward_epilogue(context.view(forward->bias), context.at<double>(forward->sums));
+  } else if (const auto* dgrad = std::get_if<plan::ConvDgrad>(&plain)) {
+    own.epilogue = kernels::epilogue_of(
+        kernels::DgradEpilogue{context.view(dgrad->addend), context.view(dgrad->relu_mask),
+                               arguments_of(dgrad->gradient_sums, context)});
   }
-  const auto& dgrad = std::get<plan::ConvDgrad>(action);
-  return kernels::epilogue_of(kernels::DgradEpilogue{context.view(dgrad.addend),
-                                                     context.view(dgrad.relu_mask),
-                                                     arguments_of(dgrad.gradient_sums, context)});
+  return own;
 }
 
-void sum_into(const plan::Tensor& dw, const LaunchContext& context,
+}  // namespace
+
+LaunchContext shapes_only(const Request& request) { return {request.stream_context}; }
+
+std::optional<kernels::FusedConv1x1> conv1x1_of(const plan::Action& action,
+                                                const LaunchContext& context) {
+  if (const auto* alone = std::get_if<FusedConv1x1>(&action)) return arguments_of(*alone, context);
+  if (const auto parts = parts_as<FusedConv1x1, FusedConv1x1>(action)) {
+    return with_next(std::get<0>(*parts), std::get<1>(*parts), context);
+  }
+  if (const auto parts = parts_as<FusedConv1x1, ConvWgrad>(action)) {
+    return with_wgrad(std::get<0>(*parts), std::get<1>(*parts), context);
+  }
+  return {};
+}
+
+std::optional<kernels::Conv1x1Backward> conv1x1_backward_of(const plan::Action& action,
+                                                            const LaunchContext& context) {
+  using Backward = std::optional<kernels::Conv1x1Backward>;
+  const auto made_of = [&](NormalizeGradient norm, const ConvWgrad& wgrad, FusedConv1x1 dgrad,
+                           const auto&... second) -> Backward {
+    // dy has no memory. g has its shape.
+    norm.first.dx = {};
+    dgrad.x = norm.g;
+    std::optional<kernels::FusedConv1x1> gemms = arguments_of(dgrad, context);
+    ((gemms = with_wgrad(dgrad, second, context)), ...);
+    if (!gemms) return {};
+    return {{arguments_of(norm, context), context.view(wgrad.x), context.view(wgrad.dw), *gemms}};
+  };
+  if (const auto parts = parts_as<NormalizeGradient, ConvWgrad, FusedConv1x1>(action)) {
+    return std::apply(made_of, *parts);
+  }
+  if (const auto parts = parts_as<NormalizeGradient, ConvWgrad, FusedConv1x1, ConvWgrad>(action)) {
+    return std::apply(made_of, *parts);
+  }
+  return {};
+}
+
+std::optional<PooledWgrad> pooled_wgrad_of(const plan::Action& action,
+                                           const LaunchContext& context) {
+  const auto parts = parts_as<plan::MaxPoolGradient, ConvWgrad>(action);
+  if (!parts) return {};
+  const auto& wgrad = std::get<ConvWgrad const&>(*parts);
+  plan::MaxPoolGradient pool = std::get<0>(*parts);
+  pool.dx = pool.norm.dx = {};  // it has no memory
+  return {{{window_of(wgrad.window), context.view(wgrad.x), context.view(wgrad.dw),
+            context.view(pool.norm.x)},
+           arguments_of(pool, context)}};
+}
+
+std::optional<OwnConvolution> convolution_of(const plan::Action& action,
+                                             const LaunchContext& context) {
+  if (Convolution::is(action)) return own_convolution(action, context);
+  const std::vector<plan::Action> parts = parts_of(action);
+  if (parts.size() != 2 || !Convolution::is(parts.back())) return {};
+  const plan::Action& prologue = parts.front();
+  kernels::Normalize norm;
+  kernels::NormalizeGradient norm_gradient;
+  if (const auto* sums = std::get_if<plan::ChannelSums>(&prologue)) {
+    norm = arguments_of(plan::Normalize{.first = {sums->x}, .sums = sums->sums}, context);
+  } else if (const auto* forward = std::get_if<plan::Normalize>(&prologue)) {
+    // Only a Gram matrix's kernel takes the sums of y.
+    if (forward->sums && std::holds_alternative<ConvForward>(parts.back())) return {};
+    norm = arguments_of(*forward, context);
+  } else if (const auto* gradient = std::get_if<NormalizeGradient>(&prologue)) {
+    norm_gradient = arguments_of(*gradient, context);
+  } else {
+    return {};
+  }
+  OwnConvolution own = own_convolution(parts.back(), context);
+  own.norm = norm;
+  own.norm_gradient = norm_gradient;
+  return own;
+}
+
+void sum_into(const kernels::View& dw, const LaunchContext& context,
               const std::function<void(const kernels::View&)>& add) {
-  const kernels::View result = context.view(dw);
-  kernels::View sums = result;
+  kernels::View sums = dw;
   sums.type = kernels::Type::f32;
-  if (result.type != sums.type) sums.data = context.workspace;
+  if (dw.type != sums.type) sums.data = context.workspace;
   kernels::fill(sums, 0, context.queue());
   add(sums);
-  if (result.type != sums.type) kernels::convert(sums, result, 1, context.queue());
+  if (dw.type != sums.type) kernels::convert(sums, dw, 1, context.queue());
 }
 
-plan::Engine tensor_core_engine(std::string name, const plan::Tensor& summed_dw) {
+void sum_wgrad(const kernels::ConvOperands& operands, const LaunchContext& context,
+               const std::function<void(const kernels::ConvOperands&)>& add) {
+  sum_into(operands.weights, context, [&](const kernels::View& sums) {
+    add({operands.window, operands.x, sums, operands.y});
+  });
+}
+
+void zero_second_wgrad(const kernels::FusedConv1x1& arguments, const LaunchContext& context) {
+  if (arguments.wgrad == nullptr) return;
+  const int channels = arguments.wgrad_x.c;
+  kernels::fill(
+      {arguments.wgrad, kernels::Type::f32, true, arguments.y.c, channels, 1, 1, channels}, 0,
+      context.queue());
+}
+
+plan::Engine tensor_core_engine(std::string name, const kernels::View& summed_dw) {
   plan::Engine engine{.name = std::move(name), .tensor_cores = true, .reversible = true};
-  if (summed_dw && summed_dw.type != plan::DataType::f32) {
+  if (summed_dw && summed_dw.type != kernels::Type::f32) {
     engine.workspace_bytes = summed_dw.elements() * sizeof(float);
     engine.extra_bytes = 2.0 * static_cast<double>(engine.workspace_bytes);
   }

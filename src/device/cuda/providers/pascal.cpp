@@ -34,24 +34,19 @@ Direction direction_of(Result result) {
 std::vector<Method> conv1x1_methods(const kernels::FusedConv1x1& shapes, int multiprocessors) {
   std::vector<Method> methods;
   for (const auto& variant : kernels::pascal::conv1x1_variants(shapes, multiprocessors)) {
-    methods.push_back({engine_of(variant, plan::Algorithm::direct),
-                       [variant](const plan::Action& action, const LaunchContext& context) {
-                         variant.run(arguments_of(std::get<plan::FusedConv1x1>(action), context),
-                                     context.workspace, context.queue());
-                       }});
+    methods.push_back(method_with(conv1x1_of, engine_of(variant, plan::Algorithm::direct),
+                                  [variant](const auto& a, const auto& context) {
+                                    variant.run(a, context.workspace, context.queue());
+                                  }));
   }
   return methods;
 }
 
 Method convolution_method(const kernels::pascal::ConvVariant& variant, plan::Algorithm algorithm) {
-  return {engine_of(variant, algorithm),
-          [variant](const plan::Action& action, const LaunchContext& context) {
-            const Convolution c(action);
-            variant.run(
-                operands_of(c, context),
-                c.result == Result::weights ? kernels::Epilogue{} : epilogue_of(action, context),
-                context.workspace, context.queue());
-          }};
+  return method_with(convolution_of, engine_of(variant, algorithm),
+                     [variant](const auto& c, const auto& context) {
+                       variant.run(c.operands, c.epilogue, context.workspace, context.queue());
+                     });
 }
 
 }  // namespace
@@ -60,15 +55,13 @@ std::vector<Method> pascal_methods(const Request& request) {
   if (!runs_on_fma_units(request.workload.precision)) return {};
   const LaunchContext shapes = shapes_only(request);
   const int multiprocessors = request.stream_context.multiprocessors();
-  if (const auto* fused = std::get_if<plan::FusedConv1x1>(&request.action)) {
-    return conv1x1_methods(arguments_of(*fused, shapes), multiprocessors);
-  }
-  if (!Convolution::is(request.action)) return {};
-  const Convolution c(request.action);
+  if (const auto a = conv1x1_of(request.action, shapes))
+    return conv1x1_methods(*a, multiprocessors);
+  const auto c = convolution_of(request.action, shapes);
   // A dense layer uses each weight once for each image, so copying the weights would not pay.
-  if (c.is_dense_layer()) return {};
-  const Direction direction = direction_of(c.result);
-  const kernels::ConvOperands operands = operands_of(c, shapes);
+  if (!c || c->plain.is_dense_layer() || c->has_prologue()) return {};
+  const Direction direction = direction_of(c->plain.result);
+  const kernels::ConvOperands& operands = c->operands;
   std::vector<Method> methods;
   for (const auto& variant :
        kernels::pascal::winograd_variants(direction, operands, multiprocessors)) {

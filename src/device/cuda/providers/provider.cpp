@@ -12,7 +12,7 @@ std::vector<Provider> all_providers() {
 #ifdef SCALEBENCH_SM90
       {own, hopper, hopper, hopper_methods},
       {own, hopper, hopper, hopper_transformer_methods},
-      {own, hopper, hopper, ampere_tf32_methods},
+      {own, hopper, hopper, ampere_methods_for_hopper},
 #endif
 #ifdef SCALEBENCH_SM80
       {own, ampere, ampere, ampere_methods},

@@ -38,7 +38,7 @@ struct Provider {
 };
 
 using Methods = std::vector<Method>(const Request& request);
-Methods hopper_methods, hopper_transformer_methods, ampere_methods, ampere_tf32_methods,
+Methods hopper_methods, hopper_transformer_methods, ampere_methods, ampere_methods_for_hopper,
     volta_methods, pascal_methods, cublas_methods, cudnn_methods, cudnn_attention_methods,
     cublas_attention_methods;
 

@@ -2,10 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "device/cuda/enqueue.hpp"
 #include "device/cuda/providers/own_kernels.hpp"
 #include "kernels/conv/warp_mma/kernels.hpp"
-#include "kernels/layers/update.hpp"
 
 namespace scalebench::device::cuda {
 namespace {
@@ -13,40 +11,37 @@ namespace {
 using namespace kernels::warp_mma;
 using Result = Convolution::Result;
 
-[[maybe_unused]] void run(const Conv1x1Kernel& kernel, const plan::Action& action,
+[[maybe_unused]] void run(const Conv1x1Kernel& kernel, const kernels::FusedConv1x1& a,
                           const LaunchContext& context) {
-  const auto& a = std::get<plan::FusedConv1x1>(action);
-  if (a.wgrad) kernels::fill(context.view(a.wgrad), 0, context.queue());
-  kernel.run(arguments_of(a, context), context.queue());
+  zero_second_wgrad(a, context);
+  kernel.run(a, context.queue());
 }
 
-[[maybe_unused]] void run(const EpilogueKernel& kernel, const plan::Action& action,
+[[maybe_unused]] void run(const EpilogueKernel& kernel, const OwnConvolution& c,
                           const LaunchContext& context) {
-  kernel.run(operands_of(Convolution(action), context), epilogue_of(action, context),
-             context.queue());
+  kernel.run(c.operands, c.epilogue, context.queue());
 }
 
-[[maybe_unused]] void run(const WgradKernel& kernel, const plan::Action& action,
+[[maybe_unused]] void run(const WgradKernel& kernel, const OwnConvolution& c,
                           const LaunchContext& context) {
-  const Convolution c(action);
-  kernels::ConvOperands operands = operands_of(c, context);
-  sum_into(c.weights, context, [&](const kernels::View& sums) {
-    operands.weights = sums;
-    kernel.run(operands, context.queue());
-  });
+  sum_wgrad(c.operands, context, [&](const auto& sums) { kernel.run(sums, context.queue()); });
 }
 
-[[maybe_unused]] kernels::ConvOperands stem_of(const plan::PooledWgrad& a, const kernels::View& dw,
-                                               const LaunchContext& context) {
-  return {window_of(a.window), context.view(a.x), dw, context.view(a.pool.norm.x)};
+[[maybe_unused]] void run(const GramKernel& kernel, const OwnConvolution& c,
+                          const LaunchContext& context) {
+  sum_wgrad(c.operands, context,
+            [&](const auto& sums) { kernel.run(c.norm, sums, context.queue()); });
 }
 
-[[maybe_unused]] void run(const PooledWgradKernel& kernel, const plan::Action& action,
+[[maybe_unused]] void run(const NormWgradKernel& kernel, const OwnConvolution& c,
                           const LaunchContext& context) {
-  const auto& a = std::get<plan::PooledWgrad>(action);
-  sum_into(a.dw, context, [&](const kernels::View& sums) {
-    kernel.run(stem_of(a, sums, context), arguments_of(a.pool, context), context.queue());
-  });
+  sum_wgrad(c.operands, context,
+            [&](const auto& sums) { kernel.run(c.norm_gradient, sums, context.queue()); });
+}
+
+[[maybe_unused]] void run(const PooledWgradKernel& kernel, const PooledWgrad& a,
+                          const LaunchContext& context) {
+  sum_wgrad(a.stem, context, [&](const auto& sums) { kernel.run(sums, a.pool, context.queue()); });
 }
 
 template <class Generation>
@@ -56,33 +51,35 @@ std::vector<Method> methods_of(const Request& request, const char* instruction) 
   if (precision != fp16 && precision != bf16 && precision != tf32) return {};
   const LaunchContext shapes = shapes_only(request);
   std::vector<Method> methods;
-  const auto add = [&](const auto& kernels, const plan::Tensor& dw = {}) {
+  const auto add = [&](auto* of, const auto& kernels, const kernels::View& dw = {}) {
     for (const auto& kernel : kernels) {
       const std::string name = fmt::format("{} {} {}x{}", instruction, kernel.family,
                                            kernel.tile_rows, kernel.tile_columns);
-      methods.push_back({tensor_core_engine(name, dw),
-                         [kernel](const plan::Action& action, const LaunchContext& context) {
-                           run(kernel, action, context);
-                         }});
+      methods.push_back(
+          method_with(of, tensor_core_engine(name, dw),
+                      [kernel](const auto& a, const auto& context) { run(kernel, a, context); }));
     }
   };
-  if (const auto* fused = std::get_if<plan::FusedConv1x1>(&request.action)) {
-    add(conv1x1_kernels<Generation>(arguments_of(*fused, shapes)));
+  if (const auto a = conv1x1_of(request.action, shapes)) {
+    add(conv1x1_of, conv1x1_kernels<Generation>(*a));
   }
-  if (const auto* pooled = std::get_if<plan::PooledWgrad>(&request.action)) {
-    add(pooled_wgrad_kernels<Generation>(stem_of(*pooled, shapes.view(pooled->dw), shapes),
-                                         arguments_of(pooled->pool, shapes)),
-        pooled->dw);
+  if (const auto a = pooled_wgrad_of(request.action, shapes)) {
+    add(pooled_wgrad_of, pooled_wgrad_kernels<Generation>(a->stem, a->pool), a->stem.weights);
   }
-  if (!Convolution::is(request.action)) return methods;
-  const Convolution c(request.action);
-  if (c.is_dense_layer()) return {};
-  const kernels::ConvOperands operands = operands_of(c, shapes);
-  if (c.result == Result::y) add(halo_forward_kernels<Generation>(operands));
-  if (c.result == Result::x) add(halo_dgrad_kernels<Generation>(operands));
-  if (c.result == Result::weights) {
-    add(halo_wgrad_kernels<Generation>(operands), c.weights);
-    add(wgrad_gemm_kernels<Generation>(operands), c.weights);
+  const auto c = convolution_of(request.action, shapes);
+  if (!c || c->plain.is_dense_layer()) return methods;
+  const kernels::ConvOperands& operands = c->operands;
+  if (c->plain.result == Result::x) {
+    add(convolution_of, halo_dgrad_kernels<Generation>(operands));
+  } else if (c->plain.result == Result::y) {
+    if (!c->has_prologue()) add(convolution_of, halo_forward_kernels<Generation>(operands));
+  } else if (c->norm.first.x) {
+    add(convolution_of, gram_kernels<Generation>(operands), operands.weights);
+  } else if (c->norm_gradient.g) {
+    add(convolution_of, norm_wgrad_kernels<Generation>(operands), operands.weights);
+  } else {
+    add(convolution_of, halo_wgrad_kernels<Generation>(operands), operands.weights);
+    add(convolution_of, wgrad_gemm_kernels<Generation>(operands), operands.weights);
   }
   return methods;
 }
@@ -100,9 +97,12 @@ std::vector<Method> ampere_methods(const Request& request) {
   return methods_of<Ampere>(request, "mma");
 }
 
-// In 16 bits, Hopper's own kernels always beat these, so timing them would only take time.
-std::vector<Method> ampere_tf32_methods(const Request& request) {
-  if (request.workload.precision != plan::Precision::tf32) return {};
+// In 16 bits, Hopper's own kernels always beat these, so timing them would only take time. But it
+// has none for a Gram matrix with a prologue, which is limited by memory alone.
+std::vector<Method> ampere_methods_for_hopper(const Request& request) {
+  const bool gram = parts_as<plan::Normalize, plan::ConvWgrad>(request.action) ||
+                    parts_as<plan::ChannelSums, plan::ConvWgrad>(request.action);
+  if (request.workload.precision != plan::Precision::tf32 && !gram) return {};
   return ampere_methods(request);
 }
 #endif
