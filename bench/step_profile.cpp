@@ -1,5 +1,8 @@
 // Where a step's time goes, and how near each kind of kernel comes to the GPU's copy rate.
-// usage: bench_step_profile MODEL PRECISION BATCH [KERNELS] [operations]
+// usage: bench_step_profile MODEL PRECISION BATCH [KERNELS] [operations] [without=TEXT...]
+//
+// `without` leaves out our kernels for every operation whose signature holds the text. So one build
+// can show what a fusion gains.
 
 #include <fmt/format.h>
 
@@ -9,6 +12,7 @@
 
 #include "bench/step_time.hpp"
 #include "device/cuda/cuda_device.hpp"
+#include "device/cuda/engines.hpp"
 #include "device/test_bench.hpp"
 #include "model/catalogue.hpp"
 #include "plan/ir/operands.hpp"
@@ -86,6 +90,22 @@ void print_profile(device::Executable& step, double copy, bool by_operation) {
   }
 }
 
+std::vector<device::cuda::Provider> providers_for(const std::vector<std::string>& words) {
+  constexpr std::string_view kWithout = "without=";
+  std::vector<device::cuda::Provider> providers = device::cuda::all_providers();
+  for (const std::string& word : words) {
+    for (device::cuda::Provider& provider : providers) {
+      if (!word.starts_with(kWithout) || provider.library != plan::Library::own) continue;
+      provider.methods = [text = word.substr(kWithout.size()),
+                          offer = provider.methods](const device::cuda::Request& request) {
+        const bool left_out = plan::signature_of(request.action).find(text) != std::string::npos;
+        return left_out ? std::vector<device::cuda::Method>{} : offer(request);
+      };
+    }
+  }
+  return providers;
+}
+
 void profile(const std::vector<std::string>& words) {
   const auto has = [&](const char* word) { return std::ranges::count(words, word) > 0; };
   const model::Graph graph = model::make_model(words.at(1));
@@ -94,7 +114,8 @@ void profile(const std::vector<std::string>& words) {
       .kernels =
           plan::parse_kernels(words.size() > 4 ? words[4] : "").value_or(plan::Kernels::fastest),
       .batch_size = std::stoi(words.at(3))};
-  const auto gpu = device::open_cuda_device(device::visible_gpus().front().uuid);
+  const auto gpu =
+      device::cuda::open_device(device::visible_gpus().front().uuid, providers_for(words));
   const auto began = std::chrono::steady_clock::now();
   const plan::Choices choices = measure::tune(*gpu, graph, workload, {});
   const std::chrono::duration<double> tuning = std::chrono::steady_clock::now() - began;
@@ -116,7 +137,9 @@ void profile(const std::vector<std::string>& words) {
 int main(int argc, char** argv) try {
   profile({argv, argv + argc});
 } catch (const std::exception& error) {
-  fmt::print(stderr, "{}\nusage: bench_step_profile MODEL PRECISION BATCH [KERNELS] [operations]\n",
+  fmt::print(stderr,
+             "{}\nusage: bench_step_profile MODEL PRECISION BATCH [KERNELS] [operations] "
+             "[without=TEXT...]\n",
              error.what());
   return 1;
 }

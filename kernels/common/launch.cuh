@@ -23,6 +23,14 @@ inline void check(cudaError_t result, const char* call) {
 
 using ptx::griddep_wait;
 
+// In place of griddep_wait, for a kernel that is over in microseconds. The next kernel's launch
+// then overlaps it. After a large kernel, blocks that wait would only take the SMs from other
+// streams.
+__device__ inline void start_small_kernel() {
+  griddep_wait();
+  ptx::griddep_launch_dependents();
+}
+
 struct Grid {
   int blocks = 1;
   int threads = kThreads;

@@ -38,8 +38,8 @@ __device__ Pack<T, V> load(const T* from) {
   return pack;
 }
 
-template <int V, class T>
-__device__ void store(T* to, const float (&values)[V]) {
+template <class T, int V>
+__device__ Pack<T, V> pack_of(const float (&values)[V]) {
   Pack<T, V> pack;
   if constexpr (V % 2 == 0 && std::is_same_v<T, __half>) {
 #pragma unroll
@@ -56,6 +56,12 @@ __device__ void store(T* to, const float (&values)[V]) {
 #pragma unroll
     for (int i = 0; i < V; ++i) pack.values[i] = static_cast<T>(values[i]);
   }
+  return pack;
+}
+
+template <int V, class T>
+__device__ void store(T* to, const float (&values)[V]) {
+  const Pack<T, V> pack = pack_of<T>(values);
   move_pack(reinterpret_cast<Pack<T, V>*>(to), &pack);
 }
 
@@ -97,13 +103,15 @@ struct RawPack {
 };
 
 // Unlike fmaxf, this keeps a NaN, so that a broken step cannot look healthy.
-__device__ inline float relu(float value) {
+__device__ inline float at_least(float value, float floor) {
 #if __CUDA_ARCH__ >= 800
-  return ptx::max_nan(value, 0);
+  return ptx::max_nan(value, floor);
 #else
-  return value < 0 ? 0 : value;
+  return value < floor ? floor : value;
 #endif
 }
+
+__device__ inline float relu(float value) { return at_least(value, 0); }
 
 // Divides numbers below 2^31 with one multiplication (Granlund and Montgomery, 1994).
 class Divisor {

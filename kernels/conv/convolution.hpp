@@ -30,6 +30,15 @@ struct Epilogue {
   }
 };
 
+// What a fused convolution computes as it loads a factor: at most one of these, with one norm each.
+// It stores the result for its other readers.
+struct Prologue {
+  Normalize norm;              // gives x
+  NormalizeGradient gradient;  // gives dy
+
+  explicit operator bool() const { return norm.first.x || gradient.g; }
+};
+
 // A convolution in one of its three directions. Each overwrites one operand, or adds to it:
 //
 //   forward  y = conv(x, weights)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/conv/epilogue_run.cuh"
+#include "kernels/ptx/memory.cuh"
 
 // The prologue of a fused convolution: it computes a factor as it loads it, in place of a pass of
 // layers/norm.hpp. A forward convolution applies a Normalize to its input, and a wgrad forms dy
@@ -10,7 +11,7 @@
 //   make_terms<T>(a, table, ...);                   by all, into shared memory; then a barrier
 //   Terms<Normalize> terms(table, count, channel);  a thread's own, for a run of channels
 //   normalize_run(a, terms, x, v);                  or form_gradient_run
-//   keep_run<T>(a, index, v);                       once for each value, for its other readers
+//   keep_run<T>(a, index, v, keeps);                once for each value, for its other readers
 //
 // Padding must stay zero, so a kernel leaves alone what lies outside the image.
 namespace scalebench::kernels {
@@ -62,11 +63,9 @@ struct Terms {
 template <int V, class Values>
 __device__ void normalize_run(const Normalize& a, const Terms<Normalize, V>& terms, const Values& x,
                               float (&y)[V]) {
+  const float floor = a.relu ? 0 : -INFINITY;  // a branch would cost more
 #pragma unroll
-  for (int i = 0; i < V; ++i) y[i] = terms.of[0][i] * x[i] + terms.of[1][i];
-  if (!a.relu) return;
-#pragma unroll
-  for (int i = 0; i < V; ++i) y[i] = relu(y[i]);
+  for (int i = 0; i < V; ++i) y[i] = at_least(terms.of[0][i] * x[i] + terms.of[1][i], floor);
 }
 
 // Bit i says whether the value at index + i passes the ReLU mask.
@@ -84,16 +83,35 @@ __device__ void form_gradient_run(const Terms<NormalizeGradient, V>& terms, cons
   }
 }
 
+template <class T, int V>
+__device__ void store_if(bool wanted, T* to, const float (&values)[V]) {
+  const Pack<T, V> rounded = pack_of<T>(values);
+  if constexpr (sizeof rounded == sizeof(float)) {
+    ptx::store_global_if(wanted, reinterpret_cast<unsigned*>(to),
+                         reinterpret_cast<const unsigned&>(rounded));
+  } else if constexpr (sizeof rounded < sizeof(uint4)) {
+    if (wanted) move_pack(reinterpret_cast<Pack<T, V>*>(to), &rounded);
+  } else {
+#pragma unroll
+    for (unsigned i = 0; i < sizeof rounded / sizeof(uint4); ++i) {
+      ptx::store_global_if(wanted, reinterpret_cast<uint4*>(to) + i,
+                           reinterpret_cast<const uint4*>(&rounded)[i]);
+    }
+  }
+}
+
 // `index` is pixel * channels + channel.
 template <class T>
-__device__ void keep_run(const Normalize& a, int index, const float (&y)[kRun]) {
-  store(a.y.as<T>() + index, y);
-  if (a.mask) a.mask.as<std::uint8_t>()[index >> 3] = positive_bits<RunMap<kRun>>(y, 0);
+__device__ void keep_run(const Normalize& a, unsigned index, const float (&y)[kRun], bool keeps) {
+  store_if(keeps, a.y.as<T>() + index, y);
+  ptx::store_global_if(keeps && a.mask, a.mask.as<std::uint8_t>() + index / 8,
+                       positive_bits<RunMap<kRun>>(y, 0));
 }
 
 template <class T, int V>
-__device__ void keep_run(const NormalizeGradient& a, int index, const float (&dx)[V]) {
-  store(a.first.dx.as<T>() + index, dx);
+__device__ void keep_run(const NormalizeGradient& a, unsigned index, const float (&dx)[V],
+                         bool keeps) {
+  store_if(keeps, a.first.dx.as<T>() + index, dx);
 }
 
 }  // namespace scalebench::kernels

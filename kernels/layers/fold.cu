@@ -14,7 +14,7 @@ constexpr int kWarps = kThreads / 32;
 template <class T>
 __global__ void transpose_kernel(const T* x, T* y, int rows, int columns) {
   __shared__ float tile[32][33];
-  griddep_wait();
+  start_small_kernel();
   const int top = blockIdx.x / (columns / 32) * 32;
   const int left = blockIdx.x % (columns / 32) * 32;
   const int lane = threadIdx.x % 32;
@@ -32,50 +32,77 @@ __global__ void transpose_kernel(const T* x, T* y, int rows, int columns) {
 constexpr int kSpreadThreads = 512;
 constexpr int kSpreadRound = 4;  // filters whose sums go through shared memory together
 
+constexpr int kSpreadRoom = kSpreadRound * 4 * kSpreadThreads;
+static_assert(8 * kMostFoldChannels <= kSpreadRoom);
+
 // The block's rows of spread, as an SGEMM. A thread holds four columns of every row. `lanes`
 // threads lie side by side, and the block splits each sum over the slices of so many threads.
 template <class T, int Filters>
 __device__ void write_spread(const FoldNorm& a, const float* means, int lanes) {
-  __shared__ __align__(16) float parts[kSpreadRound][4 * kSpreadThreads];
+  constexpr int kAhead = 4;  // rows of the Gram matrix
+  __shared__ __align__(16) union {
+    float weights[kSpreadRoom / Filters][Filters];
+    float parts[kSpreadRound][4 * kSpreadThreads];
+  } shared;
   const int channels = a.weights.c;
-  const T* weights = a.weights.as<T>() + blockIdx.x * Filters * channels;
   const int span = 4 * lanes;
-  const auto pixels = static_cast<float>(a.pixels);
+  const int span_bits = __ffs(span) - 1;
+  const int slices = 4 * kSpreadThreads >> span_bits;
+  const int slice = 4 * threadIdx.x >> span_bits;
+  const float share = 1 / static_cast<float>(a.pixels);
+  auto& parts = shared.parts;
   for (int left = 0; left < channels; left += span) {
-    const int column = left + threadIdx.x % lanes * 4;
+    const int column = left + (4 * threadIdx.x & (span - 1));
+    Pack<float, 4> next[kAhead];
+    const auto fetch = [&](int row) {
+#pragma unroll
+      for (int i = 0; i < kAhead; ++i) {
+        if (row < channels) next[i] = load<4>(a.gram + (row + i) * channels + column);
+      }
+    };
+    fetch(slice * kAhead);
+    for (int i = threadIdx.x; i < channels / 4 * Filters; i += kSpreadThreads) {
+      const int k = i % Filters;
+      const int row = i / Filters * 4;
+      const auto own = load<4>(a.weights.as<T>() + (blockIdx.x * Filters + k) * channels + row);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) shared.weights[row + j][k] = own[j];
+    }
     float column_sums[4];
 #pragma unroll
     for (int j = 0; j < 4; ++j) column_sums[j] = static_cast<float>(a.input_sums[column + j]);
+    __syncthreads();
+
     float sums[Filters][4] = {};
-#pragma unroll(Filters > 8 ? 1 : 2)
-    for (int row = threadIdx.x / lanes * 4; row < channels; row += kSpreadThreads / lanes * 4) {
-      Pack<float, 4> centred[4];  // the covariance, times the pixels
+#pragma unroll 1
+    for (int row = slice * kAhead; row < channels; row += slices * kAhead) {
+      const auto row_means = load<kAhead>(means + row);
+      float centred[kAhead][4];  // the covariance, times the pixels
 #pragma unroll
-      for (int i = 0; i < 4; ++i) centred[i] = load<4>(a.gram + (row + i) * channels + column);
-      const auto row_means = load<4>(means + row);
-#pragma unroll
-      for (int i = 0; i < 16; ++i) {
-        float& value = centred[i / 4].values[i % 4];
-        value = fmaf(-row_means[i / 4], column_sums[i % 4], value);
+      for (int i = 0; i < 4 * kAhead; ++i) {
+        centred[i / 4][i % 4] = fmaf(-row_means[i / 4], column_sums[i % 4], next[i / 4][i % 4]);
       }
+      fetch(row + slices * kAhead);
 #pragma unroll
-      for (int k = 0; k < Filters; ++k) {
-        const auto own = load<4>(weights + k * channels + row);
+      for (int i = 0; i < kAhead; ++i) {
+        const auto own = load<Filters>(shared.weights[row + i]);
 #pragma unroll
-        for (int i = 0; i < 16; ++i) sums[k][i % 4] += own[i / 4] * centred[i / 4][i % 4];
+        for (int j = 0; j < 4 * Filters; ++j) sums[j / 4][j % 4] += own[j / 4] * centred[i][j % 4];
       }
     }
+    __syncthreads();
 #pragma unroll
     for (int first = 0; first < Filters; first += kSpreadRound) {
 #pragma unroll
       for (int k = 0; k < kSpreadRound; ++k) store(&parts[k][4 * threadIdx.x], sums[first + k]);
       __syncthreads();
       for (int i = threadIdx.x; i < kSpreadRound * span; i += kSpreadThreads) {
+        const int k = i >> span_bits;
+        const int own = i & (span - 1);
         float total = 0;
 #pragma unroll 4
-        for (int at = i % span; at < 4 * kSpreadThreads; at += span) total += parts[i / span][at];
-        a.spread[(blockIdx.x * Filters + first + i / span) * channels + left + i % span] =
-            total / pixels;
+        for (int at = own; at < 4 * kSpreadThreads; at += span) total += parts[k][at];
+        a.spread[(blockIdx.x * Filters + first + k) * channels + left + own] = total * share;
       }
       __syncthreads();
     }
@@ -85,13 +112,12 @@ __device__ void write_spread(const FoldNorm& a, const float* means, int lanes) {
 template <class T, int Filters>
 __global__ void __launch_bounds__(kSpreadThreads) fold_norm_kernel(FoldNorm a, int lanes) {
   __shared__ __align__(16) float means[kMostFoldChannels];
-  griddep_wait();
+  start_small_kernel();
   const int channels = a.weights.c;
   const double share = 1 / a.pixels;
   for (int c = threadIdx.x; c < channels; c += kSpreadThreads) {
     means[c] = static_cast<float>(a.input_sums[c] * share);
   }
-  __syncthreads();
   write_spread<T, Filters>(a, means, lanes);
   if (threadIdx.x / 32 >= Filters) return;
 
@@ -123,7 +149,7 @@ __global__ void __launch_bounds__(kSpreadThreads) fold_norm_kernel(FoldNorm a, i
 template <class T>
 __global__ void fold_norm_gradient_kernel(FoldNormGradient a) {
   __shared__ float direct_factor[kWarps], feedback_factor[kWarps], offset_factor[kWarps];
-  griddep_wait();
+  start_small_kernel();
   const int filters = a.weights.n;
   const int channels = a.weights.c;
   const T* weights = a.weights.as<T>();
@@ -190,7 +216,7 @@ void fold_norm(const FoldNorm& a, const Queue& queue) {
   int lanes = kFoldChannels / 4;
   while (lanes < kMostLanes && a.weights.c % (8 * lanes) == 0) lanes *= 2;
   // Each block reads the whole Gram matrix, so there is only one wave of them if that can be.
-  const bool many = a.weights.n / 8 > queue.multiprocessors;
+  const bool many = a.weights.n / 8 > queue.multiprocessors && 16 * a.weights.c <= kSpreadRoom;
   with_storage_type(a.weights.type, [&](auto value) {
     using T = decltype(value);
     launch(many ? fold_norm_kernel<T, 16> : fold_norm_kernel<T, 8>,

@@ -8,7 +8,7 @@
 namespace scalebench::kernels {
 
 inline constexpr int kFoldChannels = 64;
-inline constexpr int kMostFoldChannels = 2048;  // of fold_norm
+inline constexpr int kMostFoldChannels = 1024;  // of fold_norm
 
 // y[c][k] = x[k][c]
 void transpose(const View& x, const View& y, const Queue& queue);

@@ -15,7 +15,7 @@ using Width = std::integral_constant<int, V>;
 // end, for each alone.
 template <int V, class Apply>
 __device__ void for_own_values(int count, Apply apply) {
-  griddep_wait();
+  start_small_kernel();
   const long long first = (1LL * blockIdx.x * kThreads + threadIdx.x) * V;
   if (first + V <= count) return apply(first, Width<V>{});
   for (long long i = first; i < count; ++i) apply(i, Width<1>{});

@@ -8,6 +8,35 @@ __device__ inline unsigned cvta_shared(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
+// These store only if `wanted`. A branch around a plain store would keep the compiler from
+// overlapping the work before it with the work after it.
+__device__ inline void store_shared_if(bool wanted, unsigned to, uint4 words) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.shared.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+          int{wanted}),
+      "r"(to), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+      : "memory");
+}
+
+__device__ inline void store_global_if(bool wanted, void* to, uint4 words) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+          int{wanted}),
+      "l"(to), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w));
+}
+
+__device__ inline void store_global_if(bool wanted, unsigned* to, unsigned word) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(int{wanted}),
+      "l"(to), "r"(word));
+}
+
+__device__ inline void store_global_if(bool wanted, unsigned char* to, unsigned byte) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.u8 [%1], %2; }" ::"r"(int{wanted}),
+      "l"(to), "r"(byte));
+}
+
 // Starts to bring this address into the L2 cache, and waits for nothing.
 __device__ inline void prefetch_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

@@ -11,6 +11,13 @@ __device__ inline void griddep_wait() {
 #endif
 }
 
+// Lets the next kernel start, once every block has got here. It still waits for this one's results.
+__device__ inline void griddep_launch_dependents() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // Barrier 0 is that of __syncthreads.
 template <int Threads>
 __device__ void bar_sync(int barrier) {

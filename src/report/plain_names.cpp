@@ -58,6 +58,7 @@ std::string fusion_title(std::string_view stored) {
       {"sums in covariance", "statistics in a fold's covariance"},
       {"norm gradient in wgrad", "batch norm gradient in a wgrad"},
       {"norm gradient in pointwise wgrad", "batch norm gradient in a 1x1 wgrad"},
+      {"norm gradient in dgrad", "batch norm gradient in a 1x1 dgrad"},
       {"dgrad and wgrad", "batch norm gradient, dgrad and wgrad in one kernel"},
       {"pool", "ReLU in a max pool"},
       {"layer norm", "add in a layer norm"},

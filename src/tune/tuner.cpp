@@ -27,6 +27,10 @@ using Sites = std::set<std::string>;
 
 constexpr double kCannotRunMs = 1e9;
 
+// A wgrad that trails on its own stream starts and ends beside other kernels, so the step does not
+// wait for all of its time. A fusion that moves it off that stream must gain at least this much.
+constexpr double kHiddenMs = 0.008;
+
 void warn_of_workspace_limit(Choices& choices) {
   int shapes = 0;
   std::size_t most_bytes = 0;
@@ -191,6 +195,7 @@ class Tuner {
   struct Census {
     Sites possible_fusions;
     std::map<std::string, int> counts;  // by signature
+    int trailing_wgrads = 0;
   };
 
   const Census& census_of(const Choices& choices) {
@@ -202,6 +207,9 @@ class Tuner {
       if (operation.phase == plan::Phase::update) continue;
       const std::string signature = plan::signature_of(operation.action);
       ++known->second.counts[signature];
+      if (operation.stream == plan::kWgradStream && operation.flops > 0) {
+        ++known->second.trailing_wgrads;
+      }
       actions_.try_emplace(signature, operation.action);
     }
     return known->second;
@@ -210,7 +218,8 @@ class Tuner {
   bool faster(const Choices& one, const Choices& other) {
     std::map<std::string, int> surplus = census_of(one).counts;
     for (const auto& [signature, count] : census_of(other).counts) surplus[signature] -= count;
-    double excess_ms = 0;
+    double excess_ms =
+        kHiddenMs * (census_of(other).trailing_wgrads - census_of(one).trailing_wgrads);
     for (const auto& [signature, count] : surplus) {
       if (count == 0) continue;
       const std::optional<Timing> timing = trials_.fastest(actions_.at(signature));

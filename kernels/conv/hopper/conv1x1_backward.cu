@@ -44,7 +44,7 @@ class Products {
                       float (&v)[S::kColumns / 2]) {
     Shared& shared = feed.shared;
     const int group = feed.warp / 4;
-    WarpGradient<T> gradients[kDepthSlots];
+    WarpGradient<T, /*Stored=*/false> gradients[kDepthSlots];
 #pragma unroll
     for (int k = 0; k < kDepthSlots; ++k) gradients[k].fetch(norm, top, k * S::kChunk);
     Cursor<kSlots> used = feed.at;
@@ -54,8 +54,7 @@ class Products {
       const int own = feed.warp * kWarpRows * kRowBytes;
       char* g = feed.take();
       Cursor<kSlots> norm_x = feed.at;
-      gradients[k].form(norm, terms(shared) + k * S::kChunk, Filters, g + own, feed.take() + own,
-                        /*keeps=*/false);
+      gradients[k].form(norm, terms(shared) + k * S::kChunk, Filters, g + own, feed.take() + own);
       shared.ring.release(norm_x);
       dy[k] = swizzled_descriptor(g);
     }

@@ -87,8 +87,16 @@ __device__ void normalize_inputs(const Arguments& a, Memory& memory, int left) {
   const int halo = a.x.w + 1;
   Helper helper(a.prologue, threadIdx.x - 32);
   Cursor<kInputs> at;
+  constexpr int kStep = Helper::kGroups;
+  const auto rows_between = [&](int first, int end) {
+    return bits_between(divide_up(max(first - helper.group(), 0), kStep),
+                        divide_up(max(end - helper.group(), 0), kStep));
+  };
+  const int rows = kPixels + 2 * halo;
+  const unsigned own = rows_between(halo, halo + kPixels);
   bool leads = blockIdx.x == 0;
   for_tiles<S>(a, [&](int top) {
+    const unsigned inside = rows_between(halo - top, min(rows, a.x.pixels() - top + halo));
     int keeper = 0;  // the `left` of the block that stores these channels
 #pragma unroll 1
     for (int k = 0; k < a.x.c; k += S::kChunk) {
@@ -96,11 +104,10 @@ __device__ void normalize_inputs(const Arguments& a, Memory& memory, int left) {
       __syncwarp();
       helper.take_channels(k, leads, tables[at.slot]);
       memory.inputs.await(at);
-      helper.run(input_buffer(memory, at), nullptr, kPixels + 2 * halo, [&](int row) {
-        const unsigned pixel = top - halo + row;
-        return RowPlace{pixel < a.x.pixels() ? static_cast<int>(pixel) * a.x.c + k : kOutside,
-                        keeper == left && pixel - top < kPixels};
-      });
+      helper.template run<4>(
+          input_buffer(memory, at), nullptr,
+          {helper.group(), kStep, (top - halo + helper.group()) * a.x.c + k, kStep * a.x.c,
+           divide_up(rows, kStep), inside, keeper == left ? own : 0});
       memory.normalized.give(at);
       keeper = keeper + S::kColumns < a.y.c ? keeper + S::kColumns : 0;
     }

@@ -76,20 +76,21 @@ __device__ void produce(const Arguments& a, Shared<S>& shared) {
 // A tile stores its own pixels, and not its halo.
 template <class T, class S>
 __device__ void normalize_inputs(const Arguments& a, Shared<S>& shared) {
-  constexpr unsigned kAcross = kColumns + 2;
+  constexpr int kAcross = kColumns + 2;
   TileHelper<T, Normalize> helper(a.prologue, threadIdx.x - 32);
+  const int column = helper.group();
   helper.take_channels(0, blockIdx.x == 0, shared.terms);
   Cursor<Shared<S>::kSlots> at;
   for (int own = 0; own < a.tiles.own_count(); ++own) {
     const Place corner = a.tiles.corner_of(own);
     shared.ring.await(at);
-    helper.run(shared.slots[at.slot], nullptr, (S::kRows + 2) * kAcross, [&](unsigned position) {
-      const unsigned row = position / kAcross - 1;
-      const unsigned column = position % kAcross - 1;
-      return RowPlace{
-          pixel_at(a.output, corner.image, corner.row + row, corner.column + column) * kFilters,
-          row < S::kRows && column < kColumns};
-    });
+    Strip strip = strip_down(a.output, {corner.image, corner.row - 1, corner.column - 1 + column},
+                             1, S::kRows + 2);
+    strip.row = column;
+    strip.row_step = kAcross;
+    if (column >= kAcross) strip.inside = 0;
+    strip.kept = column > 0 && column <= kColumns ? bits_between(1, S::kRows + 1) : 0;
+    helper.template run<(S::kRows + 2) / 2>(shared.slots[at.slot], nullptr, strip);
     shared.normalized.give(at);
   }
 }

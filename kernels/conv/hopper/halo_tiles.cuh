@@ -61,10 +61,15 @@ inline View packed(View view) {
   return view;
 }
 
-// The index of a pixel among all of the view's, or kOutside.
-__device__ inline int pixel_at(const View& view, int image, int row, int column) {
-  const bool inside = static_cast<unsigned>(row) < view.h && static_cast<unsigned>(column) < view.w;
-  return inside ? (image * view.h + row) * view.w + column : kOutside;
+// `count` rows of an image in one column, from `top` down, each `step` rows below the last.
+__device__ inline Strip strip_down(const View& view, Place top, int step, int count) {
+  const bool inside = static_cast<unsigned>(top.column) < view.w;
+  Strip strip{};
+  strip.index = ((top.image * view.h + top.row) * view.w + top.column) * view.c;
+  strip.index_step = step * view.w * view.c;
+  strip.count = count;
+  strip.inside = inside ? bits_between(-top.row, min(count, divide_up(view.h - top.row, step))) : 0;
+  return strip;
 }
 
 // For boxes of 64 channels.

@@ -40,20 +40,28 @@ struct Shared {
 template <class T, class S>
 __device__ void form_gradients(const Arguments& a, Shared<S, true>& shared, int first_filter,
                                int first_channel) {
-  const int across = divide_up(a.dw.c, kFilters);
+  int keeper = 0;  // the first channel of the block that stores this tile
   TileHelper<T, NormalizeGradient> helper(a.prologue, threadIdx.x - 32 * (kWarps + 1));
   helper.take_channels(first_filter, a.tiles.team() == 0 && first_channel == 0, shared.terms);
   Cursor<Shared<S, true>::kSlots> at;
   for (int own = 0; own < a.tiles.own_count(); ++own) {
     const Place corner = a.tiles.corner_of(own);
-    const bool keeps = own % across * kFilters == first_channel;
+    const bool keeps = keeper == first_channel;
+    keeper = keeper + kFilters < a.dw.c ? keeper + kFilters : 0;
     auto& slot = shared.slots[at.slot];
     shared.ring.await(at);
-    helper.run(slot.dy[0], slot.dy[1], S::kPixels, [&](unsigned position) {
-      const int pixel = pixel_at(a.output, corner.image, corner.row + position / kColumns,
-                                 corner.column + position % kColumns);
-      return RowPlace{pixel * a.output.c + first_filter, keeps};
-    });
+    // A warp takes every third row, in two halves.
+#pragma unroll 1
+    for (int column = helper.group() % 4; column < kColumns; column += 4) {
+      const int row = helper.group() / 4;
+      Strip strip = strip_down(a.output, {corner.image, corner.row + row, corner.column + column},
+                               kHelperWarps, divide_up(S::kRows - row, kHelperWarps));
+      strip.index += first_filter;
+      strip.row = row * kColumns + column;
+      strip.row_step = kHelperWarps * kColumns;
+      strip.kept = keeps ? ~0U : 0;
+      helper.template run<divide_up(S::kRows, kHelperWarps)>(slot.dy[0], slot.dy[1], strip);
+    }
     shared.formed.give(at);
   }
 }

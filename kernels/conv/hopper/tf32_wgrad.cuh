@@ -109,15 +109,19 @@ struct TransposingRing {
       slot.dy[block].transpose([&](int filter, float* column) {
         const Terms<NormalizeGradient, 1> own(terms, kFilters, filter);
         const int pixels = filter < filters ? place.pixels : 0;
+        float x[kBlockPixels];
 #pragma unroll
         for (int pixel = 0; pixel < kBlockPixels; ++pixel) {
-          const float* g = column + pixel;
-          const float* x = slot.norm_x[block].values + pixel * kFilters + filter;
+          x[pixel] = slot.norm_x[block].values[pixel * kFilters + filter];
+        }
+        const int kept = place.kept ? pixels : 0;
+#pragma unroll
+        for (int pixel = 0; pixel < kBlockPixels; ++pixel) {
           float dy[1];
-          form_gradient_run(own, g, x, ~0U, dy);
-          if (pixel >= pixels) continue;
-          if (place.kept) keep_run<float>(norm, place.index + pixel * place.pitch + filter, dy);
-          column[pixel] = __uint_as_float(ptx::cvt_tf32(__float_as_uint(dy[0])));
+          form_gradient_run<1, const float*>(own, column + pixel, x + pixel, ~0U, dy);
+          keep_run<float>(norm, place.index + filter + pixel * place.pitch, dy, pixel < kept);
+          column[pixel] =
+              pixel < pixels ? __uint_as_float(ptx::cvt_tf32(__float_as_uint(dy[0]))) : 0;
         }
       });
     });

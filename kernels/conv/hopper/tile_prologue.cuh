@@ -7,8 +7,6 @@
 // the limit, the helper warps run it. Where memory is, the consumers have the time.
 namespace scalebench::kernels::hopper {
 
-inline constexpr int kOutside = -1;
-
 template <class T>
 inline constexpr int kRowRuns = kRowBytes / (kRun * sizeof(T));
 
@@ -26,23 +24,33 @@ __device__ RawPack<T, kRun> load_run(const char* tile, int row, int run) {
 
 // wgmma would only cut an f32 short, so it is rounded to TF32 here.
 template <class T>
-__device__ void store_run(char* tile, int row, int run, const float (&v)[kRun]) {
-  if constexpr (sizeof(T) == 2) {
-    store(reinterpret_cast<T*>(tile + swizzled(row, run)), v);
-  } else {
-    const auto rounded = [&](int i) { return ptx::cvt_tf32(__float_as_uint(v[i])); };
+__device__ void store_run_if(bool wanted, char* tile, int row, int run, const float (&v)[kRun]) {
+  constexpr int kUnits = sizeof(T) / 2;
+  Pack<T, kRun> rounded = pack_of<T>(v);
 #pragma unroll
-    for (int i = 0; i < kRun; i += 4) {
-      *reinterpret_cast<uint4*>(tile + swizzled(row, 2 * run + i / 4)) = {
-          rounded(i), rounded(i + 1), rounded(i + 2), rounded(i + 3)};
+  for (int i = 0; i < kUnits; ++i) {
+    uint4 words = reinterpret_cast<const uint4*>(&rounded)[i];
+    if constexpr (kUnits == 2) {
+      words = {ptx::cvt_tf32(words.x), ptx::cvt_tf32(words.y), ptx::cvt_tf32(words.z),
+               ptx::cvt_tf32(words.w)};
     }
+    ptx::store_shared_if(wanted, ptx::cvta_shared(tile) + swizzled(row, kUnits * run + i), words);
   }
 }
 
-// Where a row of a tile lies in memory.
-struct RowPlace {
-  int index;  // of its first value, or negative if it is padding
-  bool kept;  // this tile stores it
+// Bits [first, end), for any two numbers.
+__device__ inline unsigned bits_between(int first, int end) {
+  const auto below = [](int count) { return __funnelshift_lc(~0U, 0, max(count, 0)); };
+  return below(end) & ~below(first);
+}
+
+// A thread's rows of a tile, which lie evenly apart in the tile and in memory.
+struct Strip {
+  int row, row_step;
+  int index, index_step;  // of a row's first value
+  int count;              // the same for the whole warp, and at most 32
+  unsigned inside;        // a bit for each row that is not padding
+  unsigned kept;          // and for each that this tile stores
 };
 
 // One of the helper threads. It has the same run of channels in every row.
@@ -53,6 +61,7 @@ class TileHelper {
   static constexpr bool kForward = std::is_same_v<Arguments, Normalize>;
 
  public:
+  static constexpr int kGroups = kHelperThreads / kRuns;
   using Table = float[kTermsOf<Arguments> * kChannels];
 
   __device__ TileHelper(const Arguments& a, int thread) : a_(a), thread_(thread) {}
@@ -64,35 +73,42 @@ class TileHelper {
     terms_ = Terms<Arguments>(table, kChannels, thread_ % kRuns * kRun);
   }
 
-  // `tile` holds x, or g. Then `norm_x` holds the norm's input, and there is no ReLU mask.
-  template <class PlaceOf>
-  __device__ void run(char* tile, const char* norm_x, int rows, PlaceOf place_of) const {
-    constexpr int kStep = kHelperThreads / kRuns;
-    constexpr int kAtOnce = 2;
+  // Which of the groups of threads that share a row this one is in.
+  __device__ int group() const { return thread_ / kRuns; }
+
+  // `tile` holds x, or g. Then `norm_x` holds the norm's input, and there is no ReLU mask. A warp
+  // is alone on its scheduler, so only AtOnce rows with no branch between them hide its waits.
+  template <int AtOnce>
+  __device__ void run(char* tile, const char* norm_x, Strip strip) const {
     const int run = thread_ % kRuns;
+    strip.kept &= strip.inside;
 #pragma unroll 1
-    for (int first = thread_ / kRuns; first < rows; first += kAtOnce * kStep) {
-      RawPack<T, kRun> own[kAtOnce], x[kAtOnce];
+    for (int first = 0; first < strip.count; first += AtOnce) {
+      RawPack<T, kRun> own[AtOnce], x[AtOnce];
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        if (first + i * kStep >= rows) continue;
-        own[i] = load_run<T>(tile, first + i * kStep, run);
-        if constexpr (!kForward) x[i] = load_run<T>(norm_x, first + i * kStep, run);
+      for (int i = 0; i < AtOnce; ++i) {
+        own[i] = x[i] = {};
+        if ((strip.inside & 1U << i) == 0) continue;
+        own[i] = load_run<T>(tile, strip.row + i * strip.row_step, run);
+        if constexpr (!kForward) x[i] = load_run<T>(norm_x, strip.row + i * strip.row_step, run);
       }
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        const int row = first + i * kStep;
-        const RowPlace place = place_of(row);
+      for (int i = 0; i < AtOnce; ++i) {
         float v[kRun];
         if constexpr (kForward) {
           normalize_run(a_, terms_, own[i], v);
         } else {
           form_gradient_run(terms_, own[i], x[i], ~0U, v);
         }
-        if (row >= rows || place.index < 0) continue;
-        store_run<T>(tile, row, run, v);
-        if (place.kept) keep_run<T>(a_, place.index + run * kRun, v);
+        store_run_if<T>((strip.inside & 1U << i) != 0, tile, strip.row + i * strip.row_step, run,
+                        v);
+        keep_run<T>(a_, strip.index + i * strip.index_step + run * kRun, v,
+                    (strip.kept & 1U << i) != 0);
       }
+      strip.row += AtOnce * strip.row_step;
+      strip.index += AtOnce * strip.index_step;
+      strip.inside >>= AtOnce;
+      strip.kept >>= AtOnce;
     }
   }
 
@@ -103,7 +119,7 @@ class TileHelper {
 };
 
 // A consumer warp forms dy for 16 pixels from `top` on, and 64 channels from `left` on, in 16 bits.
-template <class T>
+template <class T, bool Stored>
 class WarpGradient {
   static constexpr int kRows = 4;  // of a thread
 
@@ -120,17 +136,29 @@ class WarpGradient {
 
   // g and x are the warp's own rows. `table` starts at the terms of `left`.
   __device__ void form(const NormalizeGradient& a, const float* table, int count, char* g,
-                       const char* x, bool keeps) const {
+                       const char* x, bool keeps = false) const {
     const int run = threadIdx.x % 8;
     const Terms<NormalizeGradient> terms(table, count, run * kRun);
+    const int row = threadIdx.x % 32 / 8;
+    RawPack<T, kRun> own_g[kRows], own_x[kRows];
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const int row = 4 * i + threadIdx.x % 32 / 8;
-      float dy[kRun];
-      form_gradient_run(terms, load_run<T>(g, row, run), load_run<T>(x, row, run), passes_[i], dy);
-      if (4 * i >= rows_) continue;
-      store_run<T>(g, row, run, dy);
-      if (keeps) keep_run<T>(a, index_ + 4 * i * a.g.c, dy);
+      own_g[i] = load_run<T>(g, row + 4 * i, run);
+      own_x[i] = load_run<T>(x, row + 4 * i, run);
+    }
+    const auto form_rows = [&](auto passes_of) {
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        float dy[kRun];
+        form_gradient_run(terms, own_g[i], own_x[i], passes_of(i), dy);
+        store_run_if<T>(4 * i < rows_, g, row + 4 * i, run, dy);
+        if constexpr (Stored) keep_run<T>(a, index_ + 4 * i * a.g.c, dy, keeps && 4 * i < rows_);
+      }
+    };
+    if (a.relu_mask) {
+      form_rows([&](int i) { return passes_[i]; });
+    } else {
+      form_rows([](int /*i*/) { return ~0U; });
     }
   }
 

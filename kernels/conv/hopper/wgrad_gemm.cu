@@ -88,7 +88,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   const int warp = uniform((threadIdx.x - kWarpgroup) / 32);
   float sums[Columns / 2];
   Cursor<Memory::kSlots> used;
-  WarpGradient<T> gradient;
+  WarpGradient<T, /*Stored=*/true> gradient;
   const auto fetch = [&](int group) {
     gradient.fetch(prologue, pixel_of(group) + warp % 4 * 16, top + warp / 4 * kBox);
   };

@@ -29,8 +29,12 @@ __device__ int strided_addend_pixel(const Arguments& a, int pixel) {
   return has_value ? (image * addend.h + down) * addend.w + across : kNoPixel;
 }
 
-template <class Tile, class T>
-__global__ void __launch_bounds__(Tile::kThreads, Tile::kResidents) conv1x1(const Arguments a) {
+// Higher tiles leave a prologue too few registers.
+constexpr bool takes_prologue(int rows) { return rows <= 64; }
+
+template <class Tile, class T, bool WithPrologue>
+__global__ void __launch_bounds__(Tile::kThreads, WithPrologue ? 3 : Tile::kResidents)
+    conv1x1(const Arguments a) {
   griddep_wait();
   __shared__ TileMemory<Tile> memory;
   const GemmShape& shape = a.gemm.shape;
@@ -42,7 +46,13 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kResidents) conv1x1(cons
   const int end_row = (batch + 1) * shape.rows;
 
   typename Tile::Accumulators product{};
-  MatrixRows<Tile, T> x(a.gemm.x, first_row, end_row);
+  auto x = [&] {
+    if constexpr (WithPrologue) {
+      return GradientRows<Tile, T>(a.gemm.prologue, a.gemm.terms, first_row, first_column == 0);
+    } else {
+      return MatrixRows<Tile, T>(a.gemm.x, first_row, end_row);
+    }
+  }();
   MatrixLines<Tile, float, Tile::kColumns> weights(
       a.gemm.weights + batch * shape.depth * shape.columns, shape.depth, shape.columns,
       first_k<Tile>(shape.depth), first_column);
@@ -66,9 +76,11 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kResidents) conv1x1(cons
 
 GemmShape shape_of(const FusedConv1x1& a) { return {a.y.pixels(), a.y.c, a.x.c + a.extra_x.c}; }
 
-void fused_conv1x1(const Tiling& tiling, const FusedConv1x1& a, void* workspace,
-                   const Queue& queue) {
-  auto* packed = static_cast<float*>(workspace);
+void fused_conv1x1(const Tiling& tiling, const NormalizeGradient& prologue, const FusedConv1x1& a,
+                   void* workspace, const Queue& queue) {
+  auto* terms = static_cast<float*>(workspace);
+  float* packed = terms + (prologue.g ? terms_bytes(a.x.c) / sizeof(float) : 0);
+  if (prologue.g) write_terms({{}, prologue}, terms, queue);
   pack_for_forward(a.weights, 1, packed, queue);
   if (a.extra_x) {
     pack_for_forward(a.extra_weights, a.extra_factor, packed + a.weights.elements(), queue);
@@ -78,8 +90,15 @@ void fused_conv1x1(const Tiling& tiling, const FusedConv1x1& a, void* workspace,
               packed,
               a.y,
               epilogue_of(a),
-              a.addend_stride},
+              a.addend_stride,
+              prologue,
+              terms},
              tiling, queue);
+}
+
+bool fits(const FusedConv1x1& a) {
+  return !a.next_y && !a.wgrad_x && fits_vectors(a.x) && fits_vectors(a.y) &&
+         a.extra_x.c % kVector == 0 && a.mask.c % 8 == 0;
 }
 
 }  // namespace
@@ -97,7 +116,9 @@ void pixel_gemm(const PixelGemm& gemm, const Tiling& tiling, const Queue& queue)
                             queue.last_image_first};
   with_tile<kPixelTiles>(tiling.tile, [&](auto chosen) {
     with_f32_or_f16(gemm.y.type, [&](auto value) {
-      launch(conv1x1<decltype(chosen), decltype(value)>,
+      using Tile = decltype(chosen);
+      launch(gemm.prologue.g ? conv1x1<Tile, decltype(value), takes_prologue(Tile::kRows)>
+                             : conv1x1<Tile, decltype(value), false>,
              {gemm.shape.batch * down * across, 32 * tile.warps()}, queue, arguments);
     });
   });
@@ -105,16 +126,28 @@ void pixel_gemm(const PixelGemm& gemm, const Tiling& tiling, const Queue& queue)
 
 std::vector<Variant<FusedConv1x1>> conv1x1_variants(const FusedConv1x1& shapes,
                                                     int multiprocessors) {
-  const bool second_gemm = shapes.next_y || shapes.wgrad_x;
-  if (second_gemm || !fits_vectors(shapes.x) || !fits_vectors(shapes.y) ||
-      shapes.extra_x.c % kVector != 0 || shapes.mask.c % 8 != 0) {
-    return {};
-  }
+  if (!fits(shapes)) return {};
   const GemmShape shape = shape_of(shapes);
   const std::size_t packed_bytes = sizeof(float) * shape.depth * shape.columns;
   std::vector<Variant<FusedConv1x1>> variants;
   for (const Tiling& tiling : pixel_tilings(shape, multiprocessors)) {
     variants.push_back({"fma " + tiling.name, packed_bytes, 2.0 * packed_bytes,
+                        [=](const auto&... operands) { fused_conv1x1(tiling, {}, operands...); },
+                        /*reversible=*/true});
+  }
+  return variants;
+}
+
+std::vector<Variant<NormalizeGradient, FusedConv1x1>> conv1x1_prologue_variants(
+    const FusedConv1x1& shapes, int multiprocessors) {
+  if (!fits(shapes) || shapes.extra_x) return {};
+  const GemmShape shape = shape_of(shapes);
+  const std::size_t bytes = terms_bytes(shape.depth) + sizeof(float) * shape.depth * shape.columns;
+  std::vector<Variant<NormalizeGradient, FusedConv1x1>> variants;
+  for (const Tiling& tiling : pixel_tilings(shape, multiprocessors)) {
+    const TileShape& tile = kPixelTiles.at(tiling.tile);
+    if (!takes_prologue(tile.rows()) || shape.depth % tile.depth != 0) continue;
+    variants.push_back({"fma " + tiling.name + " with norm", bytes, 2.0 * bytes,
                         [=](const auto&... operands) { fused_conv1x1(tiling, operands...); },
                         /*reversible=*/true});
   }

@@ -33,6 +33,14 @@ struct TapSubsets {
 void pack_for_dgrad(const View& weights, const TapSubsets& subsets, float* packed,
                     const Queue& queue);
 
+// ---- terms.cu: a prologue's terms, once for all blocks
+
+inline constexpr std::size_t terms_bytes(int channels) {
+  return round_up(kTermsOf<NormalizeGradient> * sizeof(float) * channels, std::size_t{256});
+}
+
+void write_terms(const Prologue& prologue, float* table, const Queue& queue);
+
 // ---- conv1x1.cu
 
 // y = epilogue(x . weights). The products of a batch lie one after another in all three.
@@ -43,6 +51,8 @@ struct PixelGemm {
   View y;
   Epilogue epilogue{};
   int addend_stride = 1;
+  NormalizeGradient prologue{};  // gives x, with the table of write_terms
+  const float* terms = nullptr;
 };
 
 void pixel_gemm(const PixelGemm& gemm, const Tiling& tiling, const Queue& queue);

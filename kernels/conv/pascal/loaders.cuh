@@ -4,6 +4,7 @@
 
 #include "kernels/conv/convolution.hpp"
 #include "kernels/conv/pascal/gemm.cuh"
+#include "kernels/conv/prologue.cuh"
 
 // How the main loop reads its operands. fetch() loads the thread's share of the next step into
 // registers, with zeros for k < 0. put() stores that share in a stage. Nothing is loaded from past
@@ -92,6 +93,54 @@ class MatrixRows : public RowShare<Tile, T> {
   const Matrices& matrices_;
   int k_;
   int rows_[Share::kCount];
+};
+
+// The dy that a prologue forms, from `first_row` on. Its depth is whole steps. A block that `keeps`
+// stores it.
+template <class Tile, class T>
+class GradientRows : RowShare<Tile, T> {
+  using Share = RowShare<Tile, T>;
+
+ public:
+  __device__ GradientRows(const NormalizeGradient& a, const float* terms, int first_row, bool keeps)
+      : a_(a), table_(terms), keeps_(keeps) {
+#pragma unroll
+    for (int i = 0; i < Share::kCount; ++i) {
+      starts_[i] = min(first_row + Share::own_row(i), a.g.pixels() - 1) * a.g.c;
+    }
+  }
+
+  __device__ void fetch() {
+    k_ += Tile::kDepth;
+    if (k_ >= a_.g.c) return;
+    terms_ = Terms<NormalizeGradient, kVector>(table_, a_.g.c, k_);
+#pragma unroll
+    for (int i = 0; i < Share::kCount; ++i) {
+      this->held[i].load(a_.g.as<T>() + (starts_[i] + k_));
+      x_[i].load(a_.first.x.as<T>() + (starts_[i] + k_));
+    }
+  }
+
+  __device__ void put(Stage<Tile::kRows, Tile::kDepth>& stage) {
+#pragma unroll
+    for (int i = 0; i < Share::kCount; ++i) {
+      float dy[kVector];
+      form_gradient_run(terms_, this->held[i], x_[i], ~0U, dy);
+      keep_run<T>(a_, starts_[i] + k_, dy, keeps_ && k_ < a_.g.c);
+      const Pack<T, kVector> rounded = pack_of<T>(dy);
+      this->held[i].words = reinterpret_cast<const decltype(Held<T>::words)&>(rounded);
+    }
+    Share::put(stage);
+  }
+
+ private:
+  const NormalizeGradient& a_;
+  const float* table_;
+  bool keeps_;
+  int k_ = Share::own_k() - Tile::kDepth;  // of what was fetched
+  int starts_[Share::kCount];
+  Held<T> x_[Share::kCount];
+  Terms<NormalizeGradient, kVector> terms_;
 };
 
 // A dense matrix of depth x columns, from k = `start` and `first_column` on.

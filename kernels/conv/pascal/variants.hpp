@@ -36,4 +36,11 @@ std::vector<ConvVariant> winograd_variants(Direction direction, const ConvOperan
 std::vector<Variant<FusedConv1x1>> conv1x1_variants(const FusedConv1x1& shapes,
                                                     int multiprocessors);
 
+// With a prologue: a 3 x 3 forward convolution's norm, or its wgrad's gradient; and the gradient
+// before a 1x1 dgrad.
+std::vector<Variant<Prologue, ConvOperands, Epilogue>> winograd_prologue_variants(
+    Direction direction, const ConvOperands& shapes, int multiprocessors);
+std::vector<Variant<NormalizeGradient, FusedConv1x1>> conv1x1_prologue_variants(
+    const FusedConv1x1& shapes, int multiprocessors);
+
 }  // namespace scalebench::kernels::pascal

@@ -13,7 +13,7 @@ constexpr int kSide = 32;
 template <class T>
 __global__ void transpose_weights(const T* weights, int filters, int depth, float factor,
                                   float* packed) {
-  griddep_wait();
+  start_small_kernel();
   __shared__ float square[kSide][kSide + 1];
   const int squares_across = divide_up(depth, kSide);
   const int first_filter = blockIdx.x / squares_across * kSide;
@@ -39,7 +39,7 @@ __global__ void transpose_weights(const T* weights, int filters, int depth, floa
 // A thread moves four channels of one filter and tap.
 template <class T>
 __global__ void gather_taps(View weights, TapSubsets subsets, float* packed) {
-  griddep_wait();
+  start_small_kernel();
   const int at = (blockIdx.x * kThreads + threadIdx.x) * kVector;
   if (at >= weights.elements()) return;
   const int filter = at / weights.c % weights.n;

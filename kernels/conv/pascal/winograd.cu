@@ -74,14 +74,19 @@ class Winograd {
   }
 
   template <class T>
-  void run(const Tiling& tiling, const Epilogue& epilogue, float* workspace,
-           const Queue& queue) const {
+  void run(const Tiling& tiling, const Prologue& prologue, const Epilogue& epilogue,
+           float* workspace, const Queue& queue) const {
+    float* terms = workspace + workspace_bytes(tiling) / sizeof(float);
+    if (prologue) write_terms(prologue, terms, queue);
     const Planes planes{workspace, workspace + kPoints * chunk_tiles_ * input_.c,
                         workspace + kPoints * chunk_tiles_ * (input_.c + output_.c)};
-    if (direction_ == Direction::wgrad) return run_wgrad<T>(tiling, planes, queue);
+    if (direction_ == Direction::wgrad)
+      return run_wgrad<T>(tiling, prologue.gradient, terms, planes, queue);
     transform_weights<T>(planes.filters, queue);
     for (int first = 0; first < tiles_; first += chunk_tiles_) {
-      transform_input<T>(first, planes.input, queue);
+      transform<typename Down::Input, typename Across::Input, T>(
+          input_, prologue.norm, terms, grid_on(input_, first, pad_top_, pad_left_), planes.input,
+          queue);
       const TileGrid grid = grid_on(output_, first, 0, 0);
       const View products{planes.output, Type::f32, true, 1, output_.c, 1, 1, output_.c};
       pixel_gemm({gemm_shape(grid.tiles), {planes.input, input_.c}, planes.filters, products},
@@ -136,19 +141,20 @@ class Winograd {
     return grid;
   }
 
-  template <class TransformDown, class TransformAcross, class T>
-  static void transform(const View& activation, const TileGrid& grid, float* planes,
-                        const Queue& queue) {
+  // From the prologue, if it has a norm.
+  template <class TransformDown, class TransformAcross, class T, class Arguments>
+  static void transform(const View& activation, const Arguments& prologue, const float* terms,
+                        const TileGrid& grid, float* planes, const Queue& queue) {
     const int pairs = activation.c / kPair;
-    launch(transform_activation<TransformDown, TransformAcross, T>,
-           {divide_up(grid.tiles * pairs, kTileThreads), kTileThreads}, queue,
-           activation.as<const T>(), grid, Divisor(pairs), planes);
-  }
-
-  template <class T>
-  void transform_input(int first_tile, float* planes, const Queue& queue) const {
-    transform<typename Down::Input, typename Across::Input, T>(
-        input_, grid_on(input_, first_tile, pad_top_, pad_left_), planes, queue);
+    const auto run = [&](auto source) {
+      launch(transform_activation<TransformDown, TransformAcross, decltype(source)>,
+             {divide_up(grid.tiles * pairs, kTileThreads), kTileThreads}, queue, source, grid,
+             Divisor(pairs), planes);
+    };
+    if constexpr (Down::kTaps == 3 && Across::kTaps == 3) {
+      if (prologue.first.x) return run(PrologueTiles<T, Arguments>{prologue, terms});
+    }
+    run(StoredTiles<T>{activation.as<const T>()});
   }
 
   template <class T>
@@ -165,12 +171,15 @@ class Winograd {
   }
 
   template <class T>
-  void run_wgrad(const Tiling& tiling, const Planes& planes, const Queue& queue) const {
+  void run_wgrad(const Tiling& tiling, const NormalizeGradient& prologue, const float* terms,
+                 const Planes& planes, const Queue& queue) const {
     for (int first = 0; first < tiles_; first += chunk_tiles_) {
-      transform_input<T>(first, planes.input, queue);
+      transform<typename Down::Input, typename Across::Input, T>(
+          input_, Normalize{}, terms, grid_on(input_, first, pad_top_, pad_left_), planes.input,
+          queue);
       const TileGrid grid = grid_on(output_, first, 0, 0);
-      transform<typename Down::Gradient, typename Across::Gradient, T>(output_, grid, planes.output,
-                                                                       queue);
+      transform<typename Down::Gradient, typename Across::Gradient, T>(output_, prologue, terms,
+                                                                       grid, planes.output, queue);
       filter_gemm({gemm_shape(grid.tiles), Type::f32, planes.output, planes.input, planes.filters,
                    first > 0},
                   tiling, queue);
@@ -199,35 +208,51 @@ class Winograd {
   int chunks_ = 1, chunk_tiles_ = 0;
 };
 
-template <class Down, class Across>
-void add_variants(std::vector<ConvVariant>& variants, Direction direction,
-                  const ConvOperands& shapes, int multiprocessors) {
+// Its operands begin with a Prologue if `Prologues` holds one.
+template <class Down, class Across, class... Prologues, class Variants>
+void add_variants(Variants& variants, Direction direction, const ConvOperands& shapes,
+                  int multiprocessors) {
   using Algorithm = Winograd<Down, Across>;
-  if (!Algorithm::fits(shapes.window)) return;
+  constexpr bool kPrologue = sizeof...(Prologues) > 0;
+  if (!Algorithm::fits(shapes.window) || !fits_vectors(shapes.x) || !fits_vectors(shapes.y) ||
+      std::min(shapes.x.c, shapes.y.c) < kLeastChannels) {
+    return;
+  }
   const Algorithm planned(direction, shapes, multiprocessors);
   const std::string name =
       "winograd " + std::to_string(Down::kOutputs) + "x" + std::to_string(Across::kOutputs) + " ";
+  const std::size_t terms = kPrologue ? terms_bytes(std::max(shapes.x.c, shapes.y.c)) : 0;
   for (const Tiling& tiling : planned.tilings()) {
-    variants.push_back(
-        {name + tiling.name, planned.workspace_bytes(tiling), planned.extra_bytes(tiling),
-         [=](const ConvOperands& c, const Epilogue& epilogue, void* workspace, const Queue& queue) {
-           with_f32_or_f16(c.x.type, [&](auto value) {
-             Algorithm(direction, c, multiprocessors)
-                 .template run<decltype(value)>(tiling, epilogue, static_cast<float*>(workspace),
-                                                queue);
-           });
-         }});
+    variants.push_back({name + tiling.name + (kPrologue ? " with norm" : ""),
+                        planned.workspace_bytes(tiling) + terms, planned.extra_bytes(tiling),
+                        [=](const Prologues&... prologue, const ConvOperands& c,
+                            const Epilogue& epilogue, void* workspace, const Queue& queue) {
+                          const Prologue own{prologue...};
+                          with_f32_or_f16(c.x.type, [&](auto value) {
+                            Algorithm(direction, c, multiprocessors)
+                                .template run<decltype(value)>(
+                                    tiling, own, epilogue, static_cast<float*>(workspace), queue);
+                          });
+                        }});
   }
 }
 
 }  // namespace
 
+std::vector<Variant<Prologue, ConvOperands, Epilogue>> winograd_prologue_variants(
+    Direction direction, const ConvOperands& shapes, int multiprocessors) {
+  // The tiles of a forward convolution must cover its input. Whole warps write the ReLU mask.
+  const bool fits = direction == Direction::wgrad ||
+                    (shapes.window.pad_height == 1 && shapes.window.pad_width == 1 &&
+                     shapes.x.c % (32 * kPair) == 0);
+  std::vector<Variant<Prologue, ConvOperands, Epilogue>> variants;
+  if (fits)
+    add_variants<Axis<4, 3>, Axis<4, 3>, Prologue>(variants, direction, shapes, multiprocessors);
+  return variants;
+}
+
 std::vector<ConvVariant> winograd_variants(Direction direction, const ConvOperands& shapes,
                                            int multiprocessors) {
-  if (!fits_vectors(shapes.x) || !fits_vectors(shapes.y) ||
-      std::min(shapes.x.c, shapes.y.c) < kLeastChannels) {
-    return {};
-  }
   std::vector<ConvVariant> variants;
   add_variants<Axis<4, 3>, Axis<4, 3>>(variants, direction, shapes, multiprocessors);
   add_variants<Axis<3, 5>, Axis<3, 5>>(variants, direction, shapes, multiprocessors);

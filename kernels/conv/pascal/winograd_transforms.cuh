@@ -1,8 +1,8 @@
 #pragma once
 
-#include "kernels/conv/epilogue_run.cuh"
 #include "kernels/conv/pascal/storage.cuh"
 #include "kernels/conv/pascal/winograd_matrices.cuh"
+#include "kernels/conv/prologue.cuh"
 
 // The kernels on either side of a Winograd convolution's GEMMs. A transformed tensor is f32
 // whatever the storage type, and has one plane for each point of a tile. A thread transforms one
@@ -51,24 +51,100 @@ struct TileGrid {
   int first_tile, tiles;
 };
 
+// The sources of a thread's tile give its value at (i, j), which is zero outside the image.
+
+template <class T>
+struct StoredTiles {
+  template <int Height, int Width>
+  __device__ auto open(const TileGrid& grid, TileGrid::Corner corner, int channel) const {
+    return [=, &grid, values = activation](int i, int j) {
+      Held<T, kPair> pair;
+      if (grid.has(corner, i, j)) pair.load(values + (grid.offset(corner, i, j) + channel));
+      return pair;
+    };
+  }
+
+  const T* activation;
+};
+
+// A tile stores the pixels that lie under its own outputs, and not its halo. All loads come before
+// the first store, so that they overlap.
+template <class T, class Arguments>
+struct PrologueTiles {
+  static constexpr bool kForward = std::is_same_v<Arguments, Normalize>;
+
+  template <int Height, int Width>
+  struct Opened {
+    __device__ Pack<T, kPair> operator()(int i, int j) const {
+      constexpr int kHalo = kForward ? 1 : 0;
+      const bool inside = grid.has(corner, i, j);
+      const unsigned index = grid.offset(corner, i, j) + channel;
+      float v[kPair];
+      if constexpr (kForward) {
+        normalize_run(a, terms, x[i][j], v);
+      } else {
+        form_gradient_run(terms, g[i][j], x[i][j], ~0U, v);
+      }
+      if (i >= kHalo && i < Height - kHalo && j >= kHalo && j < Width - kHalo) {
+        keep(index, v, inside);
+      }
+      return inside ? pack_of<T>(v) : Pack<T, kPair>{};
+    }
+
+    // Four adjacent lanes share a byte of the mask.
+    __device__ void keep(unsigned index, const float (&v)[kPair], bool inside) const {
+      if constexpr (kForward) {
+        store_if(inside, a.y.template as<T>() + index, v);
+        unsigned bits = positive_bits<RunMap<kPair>>(v, 0) << channel % 8;
+        bits |= __shfl_xor_sync(kWholeWarp, bits, 1);
+        bits |= __shfl_xor_sync(kWholeWarp, bits, 2);
+        ptx::store_global_if(inside && a.mask && channel % 8 == 0,
+                             a.mask.template as<std::uint8_t>() + index / 8, bits);
+      } else {
+        keep_run<T>(a, index, v, inside);
+      }
+    }
+
+    const Arguments& a;
+    const TileGrid& grid;
+    TileGrid::Corner corner;
+    int channel;
+    Terms<Arguments, kPair> terms;
+    Held<T, kPair> x[Height][Width], g[Height][Width];
+  };
+
+  template <int Height, int Width>
+  __device__ auto open(const TileGrid& grid, TileGrid::Corner corner, int channel) const {
+    Opened<Height, Width> tile{a, grid, corner, channel, {table, grid.channels, channel}};
+#pragma unroll
+    for (int at = 0; at < Height * Width; ++at) {
+      const int i = at % Height;
+      const int j = at / Height;
+      if (!grid.has(corner, i, j)) continue;
+      const int index = grid.offset(corner, i, j) + channel;
+      tile.x[i][j].load(a.first.x.template as<T>() + index);
+      if constexpr (!kForward) tile.g[i][j].load(a.g.template as<T>() + index);
+    }
+    return tile;
+  }
+
+  Arguments a;
+  const float* table;  // of write_terms
+};
+
 // planes[point][tile][channel] = the transform of x's tiles, or of dy's. Adjacent threads take
 // adjacent channels.
-template <class Down, class Across, class T>
+template <class Down, class Across, class Source>
 __global__ void __launch_bounds__(kTileThreads, kTileResidents<Down, Across>)
-    transform_activation(const T* activation, TileGrid grid, Divisor pairs, float* planes) {
+    transform_activation(const Source source, const TileGrid grid, Divisor pairs, float* planes) {
   griddep_wait();
   const int thread = blockIdx.x * kTileThreads + threadIdx.x;
   const int tile = pairs.divide(thread);
   if (tile >= grid.tiles) return;
   const int channel = (thread - tile * pairs.value) * kPair;
-  const TileGrid::Corner corner = grid.corner(tile);
   const int plane = grid.tiles * grid.channels;
   transform_tile<Down, Across, kPair>(
-      [&](int i, int j) {
-        Held<T, kPair> values;
-        if (grid.has(corner, i, j)) values.load(activation + (grid.offset(corner, i, j) + channel));
-        return values;
-      },
+      source.template open<kInputsOf<Down>, kInputsOf<Across>>(grid, grid.corner(tile), channel),
       [&](int i, const auto& row) {
 #pragma unroll
         for (int j = 0; j < kOutputsOf<Across>; ++j) {

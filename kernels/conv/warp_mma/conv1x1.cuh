@@ -24,7 +24,7 @@
 // just written, which comes from the L2 cache and not from memory.
 namespace scalebench::kernels::warp_mma {
 
-inline constexpr int kLineBytes = 128;
+inline constexpr int kLineBytes = 64;
 
 // Finds the pixel of a strided addend that goes with a pixel of y, or kNoPixel.
 struct AddendPixels {

@@ -152,12 +152,12 @@ class NormWgrad {
       if (pixel < a_.pixels) {
         if constexpr (kGram) {
           normalize_run(a_.prologue, terms, x_[i], v);
-          if (a_.prologue.y) keep_run<T>(a_.prologue, index_of(pixel), v);
+          keep_run<T>(a_.prologue, index_of(pixel), v, static_cast<bool>(a_.prologue.y));
           const Squares squares;
           add_to_sums<RunMap<kRun>>(v, squares, sums_[0]);
         } else {
           form_gradient_run(terms, g_[i], x_[i], passes_[i], v);
-          if (keeps) keep_run<T>(a_.prologue, index_of(pixel), v);
+          keep_run<T>(a_.prologue, index_of(pixel), v, keeps);
         }
       }
       store(reinterpret_cast<T*>(tile + row_of(i) * Left::kPitch) + threadIdx.x % kLanes * kRun, v);

@@ -103,17 +103,26 @@ class MaskFusion {
 
   // A strided 1x1 convolution's gradient is mostly zeros, which need not be written and read.
   void skip_zeros_of_addend(FusedConv1x1& gemm) {
-    const auto spread = rewriter_.writer_of<AveragePoolGradient>(gemm.addend);
-    if (!spread || rewriter_.reads_of(gemm.addend) > 1 || !spread->dy.dense() ||
-        spread->window != Window{.stride = spread->window.stride}) {
-      return;
+    if (!gemm.addend || rewriter_.reads_of(gemm.addend) > 1) return;
+    const auto take_strided = [&](const Window& window, const Tensor& values) {
+      FusedConv1x1 strided = gemm;
+      strided.addend = values;
+      strided.addend_stride = window.stride;
+      const bool fits =
+          window == Window{.stride = window.stride} && values.dense() && draft_.can_run(strided);
+      if (fits) gemm = strided;
+      return fits;
+    };
+    if (const auto spread = rewriter_.writer_of<AveragePoolGradient>(gemm.addend)) {
+      if (take_strided(spread->window, spread->dy)) rewriter_.erase(spread.node);
+    } else if (const auto dgrad = rewriter_.writer_of<ConvDgrad>(gemm.addend)) {
+      const Tensor& dy = dgrad->dy;
+      const Tensor shape = draft_.placeholder(dy.type, dy.n, {dgrad->dx.c, dy.h, dy.w});
+      if (dgrad->window.stride == 1 || dgrad->relu_mask || !take_strided(dgrad->window, shape))
+        return;
+      gemm.addend = draft_.like(shape);
+      rewriter_.replace(dgrad.node, ConvDgrad{{}, dy, dgrad->weights, gemm.addend});
     }
-    FusedConv1x1 strided = gemm;
-    strided.addend = spread->dy;
-    strided.addend_stride = spread->window.stride;
-    if (!draft_.can_run(strided)) return;
-    gemm = strided;
-    rewriter_.erase(spread.node);
   }
 
   // It takes the ReluGradient's place, because the addend may be written after the GEMM's own.

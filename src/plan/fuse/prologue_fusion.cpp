@@ -33,31 +33,42 @@ void fuse_norm(Rewriter& rewriter, Match<Normalize> norm) {
   }
 }
 
-// A 1x1 dgrad and its wgrad are both limited by memory. In one kernel, their dy is never stored.
-// That kernel takes the dgrad's place, because the dgrad's addend may be written late.
-bool fuse_dgrad_and_wgrad(Rewriter& rewriter, Match<NormalizeGradient> norm,
-                          Match<ConvWgrad> wgrad) {
-  const Tensor dy = wgrad->dy;
-  std::vector<Rewriter::Node*> dgrads = rewriter.readers(dy);
-  std::erase(dgrads, wgrad.node);
-  if (wgrad->window != Window{} || rewriter.reads_of(dy) != 2 || dgrads.size() != 1) return false;
-  Rewriter::Node* dgrad = dgrads.front();
-  const Action first = parts_of(dgrad->operation.action).front();
+// The operation that is, or begins with, the 1x1 dgrad of this wgrad's layer. Null if there is
+// none, or if dy has a third reader.
+Rewriter::Node* dgrad_beside(const Rewriter& rewriter, Match<ConvWgrad> wgrad) {
+  std::vector<Rewriter::Node*> others = rewriter.readers(wgrad->dy);
+  std::erase(others, wgrad.node);
+  if (wgrad->window != Window{} || rewriter.reads_of(wgrad->dy) != 2 || others.size() != 1) {
+    return nullptr;
+  }
+  const Action first = parts_of(others.front()->operation.action).front();
   const auto* gemm = std::get_if<FusedConv1x1>(&first);
-  return gemm != nullptr && gemm->x == dy &&
-         rewriter.join({"dgrad and wgrad", "fused_pointwise", dy, gemm->y},
-                       {norm.node, wgrad.node, dgrad}, dgrad, {dy});
+  return gemm != nullptr && gemm->x == wgrad->dy ? others.front() : nullptr;
 }
 
-// The wgrad forms dy rather than the dgrad, because it needs no halo around it.
+// Best is one kernel for a 1x1 dgrad and its wgrad, since dy is then never stored. Otherwise the
+// wgrad forms dy, as it needs no halo around it, or else a 1x1 dgrad does. A dgrad keeps its place,
+// because its addend may be written late.
 void fuse_norm_gradient(Rewriter& rewriter, Match<NormalizeGradient> norm) {
   const Tensor dy = norm->first.dx;
   const auto wgrad = rewriter.reader_of<ConvWgrad>(dy);
-  if (!wgrad || wgrad->dy != dy || fuse_dgrad_and_wgrad(rewriter, norm, wgrad)) return;
+  if (!wgrad || wgrad->dy != dy) return;
+  const Tensor x = wgrad->x;
+  Rewriter::Node* dgrad = dgrad_beside(rewriter, wgrad);
+  if (dgrad != nullptr && rewriter.join({"dgrad and wgrad", "fused_pointwise", x, dy},
+                                        {norm.node, wgrad.node, dgrad}, dgrad, {dy})) {
+    return;
+  }
   const bool pointwise = wgrad->window.height * wgrad->window.width == 1;
-  rewriter.join({pointwise ? "norm gradient in pointwise wgrad" : "norm gradient in wgrad",
-                 "conv_weight_gradient", wgrad->x, dy},
-                {norm.node, wgrad.node}, norm.node);
+  if (rewriter.join({pointwise ? "norm gradient in pointwise wgrad" : "norm gradient in wgrad",
+                     "conv_weight_gradient", x, dy},
+                    {norm.node, wgrad.node}, norm.node)) {
+    return;
+  }
+  if (dgrad != nullptr && rewriter.join({"norm gradient in dgrad", "fused_pointwise", x, dy},
+                                        {norm.node, dgrad}, dgrad)) {
+    rewriter.move_after(dgrad, wgrad.node);
+  }
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ namespace {
 void append_in_order(Rewriter::Node& node, std::vector<Rewriter::Node*>& order) {
   for (Rewriter::Node* inserted : node.before) append_in_order(*inserted, order);
   if (!node.erased) order.push_back(&node);
+  for (Rewriter::Node* moved : node.after) append_in_order(*moved, order);
 }
 
 }  // namespace
@@ -76,6 +77,12 @@ Rewriter::Node* Rewriter::insert_before(Node* place, const Node* like, Action ac
   place->before.push_back(node);
   note_uses(node);
   return node;
+}
+
+void Rewriter::move_after(Node* place, Node* node) {
+  erase(node);
+  place->after.push_back(&nodes_.emplace_back(Node{node->operation}));
+  note_uses(place->after.back());
 }
 
 std::vector<Rewriter::Node*> Rewriter::in_order() {

@@ -20,6 +20,7 @@ class Rewriter {
     bool erased = false;
     std::vector<Node*> before;  // inserted ahead of it, in order
     std::size_t place = 0;      // among the Draft's own operations
+    std::vector<Node*> after;   // moved behind it, in order
   };
 
   // An operation whose action is an A, or none. The action is valid until the node is replaced.
@@ -105,6 +106,9 @@ class Rewriter {
 
   // The new operation has the layer, phase and stream of `like`.
   Node* insert_before(Node* place, const Node* like, Action action, double flops = 0);
+
+  // The node itself is erased.
+  void move_after(Node* place, Node* node);
 
   Draft& draft;
 

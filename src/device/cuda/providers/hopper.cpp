@@ -55,7 +55,7 @@ Method wgrad_method(const std::string& name, const OwnConvolution& shapes, Add a
 
 // A crash is blamed on a name, so a kernel with a prologue has one of its own.
 std::string name_for(const OwnConvolution& c, const std::string& name) {
-  return c.has_prologue() ? name + " with norm" : name;
+  return c.prologue ? name + " with norm" : name;
 }
 
 void add_conv3x3(std::vector<Method>& methods, const OwnConvolution& c) {
@@ -71,17 +71,17 @@ void add_conv3x3(std::vector<Method>& methods, const OwnConvolution& c) {
   }
   if (c.plain.result == Result::y && !c.plain.bias && kernels::fits_conv3x3_forward(c.operands)) {
     methods.push_back(method_with(convolution_of, engine, [](const auto& a, const auto& context) {
-      kernels::conv3x3_forward(a.norm, a.operands, a.epilogue.sums, context.queue());
+      kernels::conv3x3_forward(a.prologue.norm, a.operands, a.epilogue.sums, context.queue());
     }));
   }
 }
 
 void add_tf32_wgrads(std::vector<Method>& methods, const OwnConvolution& c) {
-  if (c.norm_gradient.relu_mask) return;
+  if (c.prologue.gradient.relu_mask) return;
   const auto add = [&](const char* name, decltype(&kernels::add_tf32_halo_wgrad) kernel) {
     methods.push_back(wgrad_method(
         name_for(c, name), c, [kernel](const auto& a, const auto& operands, const auto& queue) {
-          kernel(a.norm_gradient, operands, queue);
+          kernel(a.prologue.gradient, operands, queue);
         }));
   };
   if (kernels::fits_tf32_halo_wgrad(c.operands))
@@ -96,7 +96,7 @@ void add_wgrad_gemms(std::vector<Method>& methods, const OwnConvolution& c) {
     methods.push_back(wgrad_method(
         name_for(c, fmt::format("wgmma 128x{}", columns)), c,
         [columns](const auto& a, const kernels::ConvOperands& operands, const auto& queue) {
-          kernels::add_wgrad_gemm(a.norm_gradient, operands.y, operands.x,
+          kernels::add_wgrad_gemm(a.prologue.gradient, operands.y, operands.x,
                                   operands.weights.as<float>(), columns, queue);
         }));
   }
@@ -127,21 +127,23 @@ void add_halo_with_prologue(std::vector<Method>& methods, const OwnConvolution& 
   if (c.plain.result == Result::y && kernels::fits_halo_normalizing_forward(c.operands)) {
     methods.push_back(method_with(
         convolution_of, tensor_core_engine(name), [](const auto& a, const auto& context) {
-          kernels::halo_normalizing_forward(a.norm, a.operands, a.epilogue.bias, a.epilogue.sums,
-                                            context.queue());
+          kernels::halo_normalizing_forward(a.prologue.norm, a.operands, a.epilogue.bias,
+                                            a.epilogue.sums, context.queue());
         }));
   }
-  if (c.norm_gradient.g && !c.norm_gradient.relu_mask && kernels::fits_halo_wgrad(c.operands)) {
+  if (c.prologue.gradient.g && !c.prologue.gradient.relu_mask &&
+      kernels::fits_halo_wgrad(c.operands)) {
     methods.push_back(
         wgrad_method(name, c, [](const auto& a, const auto& operands, const auto& queue) {
-          kernels::add_halo_norm_wgrad(a.norm_gradient, operands, queue);
+          kernels::add_halo_norm_wgrad(a.prologue.gradient, operands, queue);
         }));
   }
 }
 
 std::vector<Method> convolution_methods(const OwnConvolution& c) {
   const bool wgrad = c.plain.result == Result::weights;
-  if (wgrad && c.norm.first.x) return {};  // Ampere's kernels take a Gram matrix's prologue
+  if (wgrad && c.prologue.norm.first.x)
+    return {};  // Ampere's kernels take a Gram matrix's prologue
   std::vector<Method> methods;
   add_conv3x3(methods, c);
   if (c.plain.x.type == plan::DataType::f32) {
@@ -150,7 +152,7 @@ std::vector<Method> convolution_methods(const OwnConvolution& c) {
   }
   if (wgrad && c.plain.is_1x1_gemm()) add_wgrad_gemms(methods, c);
   if (c.plain.is_dense_layer()) return methods;
-  if (c.has_prologue()) {
+  if (c.prologue) {
     add_halo_with_prologue(methods, c);
   } else {
     for (const Family& family : kFamilies) add_family(methods, c, family);

@@ -104,6 +104,13 @@ std::optional<kernels::Conv1x1Backward> conv1x1_backward_of(const plan::Action& 
   return {};
 }
 
+std::optional<GradientConv1x1> gradient_conv1x1_of(const plan::Action& action,
+                                                   const LaunchContext& context) {
+  const auto parts = parts_as<NormalizeGradient, FusedConv1x1>(action);
+  if (!parts) return {};
+  return {{arguments_of(std::get<0>(*parts), context), arguments_of(std::get<1>(*parts), context)}};
+}
+
 std::optional<PooledWgrad> pooled_wgrad_of(const plan::Action& action,
                                            const LaunchContext& context) {
   const auto parts = parts_as<plan::MaxPoolGradient, ConvWgrad>(action);
@@ -122,22 +129,19 @@ std::optional<OwnConvolution> convolution_of(const plan::Action& action,
   const std::vector<plan::Action> parts = parts_of(action);
   if (parts.size() != 2 || !Convolution::is(parts.back())) return {};
   const plan::Action& prologue = parts.front();
-  kernels::Normalize norm;
-  kernels::NormalizeGradient norm_gradient;
+  OwnConvolution own = own_convolution(parts.back(), context);
   if (const auto* sums = std::get_if<plan::ChannelSums>(&prologue)) {
-    norm = arguments_of(plan::Normalize{.first = {sums->x}, .sums = sums->sums}, context);
+    own.prologue.norm =
+        arguments_of(plan::Normalize{.first = {sums->x}, .sums = sums->sums}, context);
   } else if (const auto* forward = std::get_if<plan::Normalize>(&prologue)) {
     // Only a Gram matrix's kernel takes the sums of y.
     if (forward->sums && std::holds_alternative<ConvForward>(parts.back())) return {};
-    norm = arguments_of(*forward, context);
+    own.prologue.norm = arguments_of(*forward, context);
   } else if (const auto* gradient = std::get_if<NormalizeGradient>(&prologue)) {
-    norm_gradient = arguments_of(*gradient, context);
+    own.prologue.gradient = arguments_of(*gradient, context);
   } else {
     return {};
   }
-  OwnConvolution own = own_convolution(parts.back(), context);
-  own.norm = norm;
-  own.norm_gradient = norm_gradient;
   return own;
 }
 

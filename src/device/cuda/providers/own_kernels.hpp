@@ -37,6 +37,14 @@ std::optional<kernels::FusedConv1x1> conv1x1_of(const plan::Action& action,
 std::optional<kernels::Conv1x1Backward> conv1x1_backward_of(const plan::Action& action,
                                                             const LaunchContext& context);
 
+// A FusedConv1x1 that forms its x from a norm's gradient, and stores it.
+struct GradientConv1x1 {
+  kernels::NormalizeGradient prologue;
+  kernels::FusedConv1x1 dgrad;
+};
+std::optional<GradientConv1x1> gradient_conv1x1_of(const plan::Action& action,
+                                                   const LaunchContext& context);
+
 // A stem's wgrad from its max pool's gradient. y is the input of the pool's batch norm.
 struct PooledWgrad {
   kernels::ConvOperands stem;
@@ -47,13 +55,10 @@ std::optional<PooledWgrad> pooled_wgrad_of(const plan::Action& action,
 
 // A ConvForward, ConvDgrad or ConvWgrad, with the prologue and the epilogue that it has.
 struct OwnConvolution {
-  [[nodiscard]] bool has_prologue() const { return norm.first.x || norm_gradient.g; }
-
   Convolution plain;
   kernels::ConvOperands operands;
   kernels::Epilogue epilogue;
-  kernels::Normalize norm;                   // gives x; in a wgrad, that is also dy
-  kernels::NormalizeGradient norm_gradient;  // gives a wgrad's dy
+  kernels::Prologue prologue;  // in a wgrad, a norm gives both x and dy
 };
 std::optional<OwnConvolution> convolution_of(const plan::Action& action,
                                              const LaunchContext& context);

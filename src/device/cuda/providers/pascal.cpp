@@ -49,6 +49,35 @@ Method convolution_method(const kernels::pascal::ConvVariant& variant, plan::Alg
                      });
 }
 
+// None of these prologues applies a ReLU mask to g.
+std::vector<Method> prologue_methods(const GradientConv1x1& shapes, int multiprocessors) {
+  if (shapes.prologue.relu_mask) return {};
+  std::vector<Method> methods;
+  for (const auto& variant :
+       kernels::pascal::conv1x1_prologue_variants(shapes.dgrad, multiprocessors)) {
+    methods.push_back(method_with(gradient_conv1x1_of, engine_of(variant, plan::Algorithm::direct),
+                                  [variant](const auto& a, const auto& context) {
+                                    variant.run(a.prologue, a.dgrad, context.workspace,
+                                                context.queue());
+                                  }));
+  }
+  return methods;
+}
+
+std::vector<Method> prologue_methods(const OwnConvolution& shapes, int multiprocessors) {
+  if (shapes.prologue.gradient.relu_mask) return {};
+  std::vector<Method> methods;
+  for (const auto& variant : kernels::pascal::winograd_prologue_variants(
+           direction_of(shapes.plain.result), shapes.operands, multiprocessors)) {
+    methods.push_back(method_with(convolution_of, engine_of(variant, plan::Algorithm::winograd),
+                                  [variant](const auto& c, const auto& context) {
+                                    variant.run(c.prologue, c.operands, c.epilogue,
+                                                context.workspace, context.queue());
+                                  }));
+  }
+  return methods;
+}
+
 }  // namespace
 
 std::vector<Method> pascal_methods(const Request& request) {
@@ -57,9 +86,13 @@ std::vector<Method> pascal_methods(const Request& request) {
   const int multiprocessors = request.stream_context.multiprocessors();
   if (const auto a = conv1x1_of(request.action, shapes))
     return conv1x1_methods(*a, multiprocessors);
+  if (const auto a = gradient_conv1x1_of(request.action, shapes)) {
+    return prologue_methods(*a, multiprocessors);
+  }
   const auto c = convolution_of(request.action, shapes);
   // A dense layer uses each weight once for each image, so copying the weights would not pay.
-  if (!c || c->plain.is_dense_layer() || c->has_prologue()) return {};
+  if (!c || c->plain.is_dense_layer()) return {};
+  if (c->prologue) return prologue_methods(*c, multiprocessors);
   const Direction direction = direction_of(c->plain.result);
   const kernels::ConvOperands& operands = c->operands;
   std::vector<Method> methods;

@@ -30,13 +30,13 @@ using Result = Convolution::Result;
 [[maybe_unused]] void run(const GramKernel& kernel, const OwnConvolution& c,
                           const LaunchContext& context) {
   sum_wgrad(c.operands, context,
-            [&](const auto& sums) { kernel.run(c.norm, sums, context.queue()); });
+            [&](const auto& sums) { kernel.run(c.prologue.norm, sums, context.queue()); });
 }
 
 [[maybe_unused]] void run(const NormWgradKernel& kernel, const OwnConvolution& c,
                           const LaunchContext& context) {
   sum_wgrad(c.operands, context,
-            [&](const auto& sums) { kernel.run(c.norm_gradient, sums, context.queue()); });
+            [&](const auto& sums) { kernel.run(c.prologue.gradient, sums, context.queue()); });
 }
 
 [[maybe_unused]] void run(const PooledWgradKernel& kernel, const PooledWgrad& a,
@@ -72,10 +72,10 @@ std::vector<Method> methods_of(const Request& request, const char* instruction) 
   if (c->plain.result == Result::x) {
     add(convolution_of, halo_dgrad_kernels<Generation>(operands));
   } else if (c->plain.result == Result::y) {
-    if (!c->has_prologue()) add(convolution_of, halo_forward_kernels<Generation>(operands));
-  } else if (c->norm.first.x) {
+    if (!c->prologue) add(convolution_of, halo_forward_kernels<Generation>(operands));
+  } else if (c->prologue.norm.first.x) {
     add(convolution_of, gram_kernels<Generation>(operands), operands.weights);
-  } else if (c->norm_gradient.g) {
+  } else if (c->prologue.gradient.g) {
     add(convolution_of, norm_wgrad_kernels<Generation>(operands), operands.weights);
   } else {
     add(convolution_of, halo_wgrad_kernels<Generation>(operands), operands.weights);
