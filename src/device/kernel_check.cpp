@@ -335,7 +335,9 @@ class CheckBuilder {
 
   // Each channel gets a mean of its own, so that a kernel cannot leave the mean out.
   void draw_off_centre(Tensor& x) {
+    const bool known = find_shared(x) != nullptr;
     draw(x);
+    if (known) return;
     const Tensor means = vector(DataType::f32, x.c);
     randomize(means, 1);
     run(plan::Normalize{.first = {.x = x, .shift = means}, .y = x});

@@ -112,6 +112,11 @@ Tolerance tolerance_of(const plan::Action& action, const plan::Operand& output,
   const plan::Action part = part_writing(action, output.tensor);
   const bool follows_part = std::holds_alternative<plan::Fused>(action) &&
                             signature_of(part) != signature_of(parts_of(action).front());
+  if (follows_part && !has_engines(part)) {
+    // An epilogue's result is as near as the product that it starts from.
+    const plan::Action product = parts_of(action).front();
+    return tolerance_of(product, operands_of(product).back(), precision);
+  }
   const double terms = terms_of(part, output.tensor);
   // Both sides round what they store, perhaps in opposite directions.
   return {.relative = 2 * roundoff(type),

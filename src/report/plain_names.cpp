@@ -75,6 +75,7 @@ std::string fusion_title(std::string_view stored) {
       {"attention sums", "bias sums in attention's gradient"},
       {"classifier loss", "loss in the classifier's GEMM"},
       {"gelu gradient", "bias sums in a GELU's gradient"},
+      {"bias and mask", "bias, ReLU and its mask in a convolution"},
       {"bias", "bias and ReLU in a convolution"}};
   const std::string_view kind = text::trimmed(stored.substr(0, stored.find_first_of("0123456789")));
   const auto found = titles.find(kind);

@@ -77,11 +77,12 @@ class Tuner {
  private:
   Choices fastest_from(Choices choices) {
     if (!options_.format) choose_format(choices);
-    // A fusion may have paid only beside another that was then dropped.
+    // A fusion may have paid, or lost, only beside another that was then dropped.
     Sites known = choices.fusions;
     for (Sites before; before != choices.fusions;) {
       before = choices.fusions;
       choices = drop_slow_fusions(choices, before, known);
+      choices = add_fast_fusions(choices, known);
     }
     // Several fusions may each need a refused kernel, so that dropping one alone does not help.
     return needs_refused_kernel(choices) ? add_fast_fusions({choices.format}, known) : choices;

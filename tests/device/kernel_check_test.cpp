@@ -32,9 +32,12 @@ std::map<std::string, plan::Action> fused_actions(Precision precision) {
   std::map<std::string, plan::Action> actions;
   std::set<std::string> seen;
   for (const test::TinyGraph& tiny : test::graphs_for_own_kernels(precision)) {
-    const plan::Plan plan =
-        test::tiny_plan(*open_cpu_oracle(), tiny, {precision}, {plan::Layout::nhwc, 4}, true);
-    for (const plan::Operation& operation : plan.operations) {
+    const auto oracle = open_cpu_oracle();
+    std::vector operations =
+        test::tiny_plan(*oracle, tiny, {precision}, {plan::Layout::nhwc, 4}, true).operations;
+    std::ranges::copy(test::second_choice_plan(*oracle, tiny, {precision}).operations,
+                      std::back_inserter(operations));
+    for (const plan::Operation& operation : operations) {
       if (!could_be_ours(operation.action)) continue;
       std::string roles(kind_of(operation.action));
       for (const plan::Operand& operand : operands_of(operation.action)) {

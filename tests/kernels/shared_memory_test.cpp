@@ -28,6 +28,8 @@ int expect_all_within(Type type, int limit) {
     expect(halo_dgrad_kernels<Generation>(c));
     expect(halo_wgrad_kernels<Generation>(c));
     expect(wgrad_gemm_kernels<Generation>(c));
+    expect(gram_kernels<Generation>(c));
+    expect(norm_wgrad_kernels<Generation>(c));
   };
   for (int side = 1; side <= 600; ++side) {
     const ConvOperands stem{{7, 7, 2, 3, 3},
@@ -43,6 +45,10 @@ int expect_all_within(Type type, int limit) {
       const View x = view_of(type, 2, channels, side);
       expect_convolutions({{3, 3, 1, 1, 1}, x, view_of(type, channels, channels, 3), x});
     }
+  }
+  for (const int channels : {64, 128, 256}) {
+    const View x = view_of(type, 2, channels, 7);
+    expect_convolutions({{1, 1, 1, 0, 0}, x, view_of(type, channels, channels, 1), x});
   }
   FusedConv1x1 fused;
   fused.x = fused.y = view_of(type, 2, 256, 7);

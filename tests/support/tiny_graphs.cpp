@@ -137,6 +137,16 @@ const std::vector<TinyGraph>& tiny_graphs() {
                     x = net.relu(net.convolution(name, x, 64, same(3), /*bias=*/true));
                   classify(net, x, 10);
                 }),
+      make_tiny("wide_vgg", 3, 7, 13,
+                [](Builder& net) {
+                  LayerId x =
+                      net.relu(net.convolution("first", kImage, 64, same(1), /*bias=*/true));
+                  for (const char* name : {"second", "third"})
+                    x = net.relu(net.convolution(name, x, 128, same(3), /*bias=*/true));
+                  classify(net, x, 10);
+                }),
+      make_tiny("strided_bottleneck", 3, 7, 5,
+                [](Builder& net) { bottlenecks(net, 64, {{192, 64, 2}}); }),
       make_tiny("biases_odd", 3, 25, 21, [](Builder& net) { biases(net, 3); }),
   };
   return graphs;
@@ -181,6 +191,24 @@ plan::Plan tiny_plan(const device::Device& device, const TinyGraph& tiny, plan::
   return plan::make_plan(tiny.graph, workload, abilities,
                          fused ? plan::with_all_fusions(tiny.graph, workload, abilities, format)
                                : plan::Choices{.format = format});
+}
+
+plan::Abilities with_second_choices(plan::Abilities abilities) {
+  abilities.can_run = [all = abilities.can_run](const plan::Action& action) {
+    const auto* forward = std::get_if<plan::ConvForward>(&action);
+    return !std::holds_alternative<plan::FoldNorm>(action) &&
+           (forward == nullptr || !forward->bias) && all(action);
+  };
+  return abilities;
+}
+
+plan::Plan second_choice_plan(const device::Device& device, const TinyGraph& tiny,
+                              plan::Workload workload) {
+  workload.batch_size = tiny.batch_size;
+  const plan::Abilities abilities = with_second_choices(device.abilities(workload));
+  return plan::make_plan(
+      tiny.graph, workload, abilities,
+      plan::with_all_fusions(tiny.graph, workload, abilities, {plan::Layout::nhwc, 4}));
 }
 
 void roughen_parameters(device::Executable& executable) {

@@ -40,6 +40,12 @@ plan::Choices random_choices(const model::Graph& graph, const plan::Workload& wo
 plan::Plan tiny_plan(const device::Device& device, const TinyGraph& tiny, plan::Workload workload,
                      plan::TensorFormat format, bool fused);
 
+// Without the fold and the libraries' bias, which a tuner often drops. Other fusions then take
+// their place.
+plan::Abilities with_second_choices(plan::Abilities abilities);
+plan::Plan second_choice_plan(const device::Device& device, const TinyGraph& tiny,
+                              plan::Workload workload);
+
 // A fresh start would hide mistakes: this gives biases and shifts values other than zero, and
 // scales of both signs.
 void roughen_parameters(device::Executable& executable);

@@ -108,7 +108,7 @@ void lose_race(Plan& plan, bool to_update) {
   if (to_update) {
     std::rotate(wgrad, wgrad + 1, plan.operations.end() - 1);
   } else {
-    std::rotate(writer_of(plan, std::get<plan::ConvWgrad>(wgrad->action).dy), wgrad, wgrad + 1);
+    std::rotate(writer_of(plan, parts_in<plan::ConvWgrad>(*wgrad).at(0)->dy), wgrad, wgrad + 1);
   }
   schedule_again(plan);
 }

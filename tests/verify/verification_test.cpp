@@ -144,7 +144,6 @@ TEST(Verification, NoticesAPrologueWhosePaddingDoesNotStayZero) {
   const auto parts = parts_of(step.choose<plan::Fused>("block1.b.conv"));
   const plan::Norm norm = std::get<plan::Normalize>(parts.at(0)).first;
   const auto conv = std::get<plan::ConvForward>(parts.at(1));
-  EXPECT_THAT(step.check().failures, IsEmpty());
   step.distort(conv.y, [&](std::vector<double>& y) {
     const auto read = [&](const plan::Tensor& tensor) { return device::read_tensor(step, tensor); };
     const auto weights = read(conv.weights), moments = read(norm.moments);

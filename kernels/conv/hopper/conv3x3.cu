@@ -32,6 +32,13 @@ constexpr int kInputSlots = 3;  // of one buffer
 constexpr int kFirstInputSlot = kSlots - kInputs * kInputSlots;
 constexpr int kWidestImage = (kInputSlots * kTileRows - kPixels) / 2 - 1;
 
+// Each has only the registers and the code that it needs.
+enum class Variant : std::uint8_t {
+  plain,        // forward with sums, or dgrad
+  normalizing,  // forward with a prologue and sums
+  activating,   // forward with an offset, a ReLU and its mask
+};
+
 struct Memory {
   Shared shared;
   Ring<kInputs> inputs;
@@ -41,9 +48,8 @@ struct Memory {
 
 struct Arguments {
   Maps maps;
-  View x, y, addend, relu_mask;
-  double* sums;
-  GradientSums gradient_sums;
+  View x, y;
+  Epilogue epilogue;
   int box_rows;  // an input buffer is filled by two copies
   bool is_dgrad, backwards;
   Normalize prologue;
@@ -136,8 +142,8 @@ __device__ void produce_weights_and_operands(const Arguments& a, Shared& shared,
     for (int row = top; row < top + kPixels; row += kTileRows) {
 #pragma unroll 1
       for (int column = left; column < left + S::kColumns; column += S::kChunk) {
-        if (a.addend) fill(a.maps.addend, column, row, kTileRows);
-        if (a.gradient_sums.x) fill(a.maps.norm_x, column, row, kTileRows);
+        if (a.epilogue.addend) fill(a.maps.addend, column, row, kTileRows);
+        if (a.epilogue.gradient_sums.x) fill(a.maps.norm_x, column, row, kTileRows);
       }
     }
   });
@@ -152,7 +158,7 @@ __device__ unsigned taps_inside(int pixel, const Divisor& width, const Divisor& 
   return (row > 0 ? in_row : 0) | in_row << 3U | (row + 1 < height.value ? in_row << 6U : 0);
 }
 
-template <class S, bool Prologue>
+template <class S, Variant Which>
 __device__ void run_main_loop(float (&v)[kHalves][S::kColumns / 2], const Arguments& a,
                               Memory& memory, Feed& feed, Cursor<kInputs>& input, int top) {
   const int own_row = feed.warp * kWarpRows + feed.lane % kWarpRows;
@@ -166,7 +172,7 @@ __device__ void run_main_loop(float (&v)[kHalves][S::kColumns / 2], const Argume
   Cursor<kSlots> used = feed.at;
   for (int k = 0; k < a.x.c; k += S::kChunk) {
     memory.inputs.await(input);
-    if constexpr (Prologue) memory.normalized.await(input);
+    if constexpr (Which == Variant::normalizing) memory.normalized.await(input);
     const unsigned buffer = ptx::cvta_shared(input_buffer(memory, input));
 #pragma unroll 1
     for (int tap = 0; tap < kTaps; ++tap) {
@@ -206,18 +212,26 @@ __device__ void run_main_loop(float (&v)[kHalves][S::kColumns / 2], const Argume
   feed.shared.ring.release(used);
 }
 
-template <class S, bool Prologue>
+template <class S, Variant Which>
 __device__ void consume(const Arguments& a, Memory& memory, int left) {
   FusedConv1x1 operands;  // the compiler leaves out the code for those that stay empty
   operands.y = a.y;
-  operands.sums = a.sums;
-  if constexpr (!Prologue) {
-    operands.addend = a.addend;
-    operands.relu_mask = a.relu_mask;
-    operands.gradient_sums = a.gradient_sums;
+  const Epilogue& e = a.epilogue;
+  if constexpr (Which == Variant::activating) {
+    operands.offset = e.offset;
+    operands.relu = true;
+    operands.mask = e.mask;
+  } else {
+    operands.sums = e.sums;
+  }
+  if constexpr (Which == Variant::plain) {
+    operands.addend = e.addend;
+    operands.relu_mask = e.relu_mask;
+    operands.gradient_sums = e.gradient_sums;
   }
   Feed feed{memory.shared, S::first_slot(a.maps)};
   TileEpilogue<S> epilogue(a.maps, operands, feed, left);
+  if constexpr (Which == Variant::activating) epilogue.load_terms();
   Cursor<kInputs> input;
   for_tiles<S>(a, [&](int top) {
     const int own_top = top + feed.warp * kWarpRows;
@@ -227,7 +241,7 @@ __device__ void consume(const Arguments& a, Memory& memory, int left) {
       epilogue.load_relu_mask(bits[half], own_top + half * kTileRows, left);
     }
     float v[kHalves][S::kColumns / 2] = {};
-    run_main_loop<S, Prologue>(v, a, memory, feed, input, top);
+    run_main_loop<S, Which>(v, a, memory, feed, input, top);
     NoSecondGemm none;
 #pragma unroll
     for (int half = 0; half < kHalves; ++half) {
@@ -237,7 +251,7 @@ __device__ void consume(const Arguments& a, Memory& memory, int left) {
   epilogue.finish_block();
 }
 
-template <class S, bool Prologue>
+template <class S, Variant Which>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     conv3x3_kernel(const __grid_constant__ Arguments a) {
   extern __shared__ __align__(1024) char bytes[];
@@ -249,16 +263,16 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   memory.shared.ring.initialize();
   griddep_wait();
   if (is_producer()) {
-    become_producer<Prologue>();
+    become_producer<Which == Variant::normalizing>();
     if (threadIdx.x == 0) produce_weights_and_operands<S>(a, memory.shared, left);
-    if constexpr (Prologue) {
+    if constexpr (Which == Variant::normalizing) {
       if (threadIdx.x >= 32) normalize_inputs<S>(a, memory, left);
     } else {
       if (threadIdx.x == 32) produce_inputs<S>(a, memory);
     }
   } else {
-    become_consumer<Prologue>();
-    consume<S, Prologue>(a, memory, left);
+    become_consumer<Which == Variant::normalizing>();
+    consume<S, Which>(a, memory, left);
   }
 }
 
@@ -288,10 +302,11 @@ void run(const View& x, const View& weights, const View& y, const Epilogue& e, b
                   kInputs * kInputSlots};
   const int across = y.c / S::kColumns;
   const int down = std::clamp(queue.multiprocessors / across, 1, divide_up(y.pixels(), kPixels));
-  launch(prologue.y ? conv3x3_kernel<S, true> : conv3x3_kernel<S, false>,
-         {down * across, kBlockThreads, sizeof(Memory)}, queue,
-         Arguments{maps, x, y, e.addend, e.relu_mask, e.sums, e.gradient_sums, box_rows, is_dgrad,
-                   queue.last_image_first, prologue});
+  auto* kernel = conv3x3_kernel<S, Variant::plain>;
+  if (prologue.y) kernel = conv3x3_kernel<S, Variant::normalizing>;
+  if (e.relu) kernel = conv3x3_kernel<S, Variant::activating>;
+  launch(kernel, {down * across, kBlockThreads, sizeof(Memory)}, queue,
+         Arguments{maps, x, y, e, box_rows, is_dgrad, queue.last_image_first, prologue});
 }
 
 void convolve(const View& x, const View& weights, const View& y, const Epilogue& e, bool is_dgrad,
@@ -313,10 +328,10 @@ bool fits(const Window& window, const View& from, const View& to) {
 bool fits_conv3x3_forward(const ConvOperands& c) { return fits(c.window, c.x, c.y); }
 bool fits_conv3x3_dgrad(const ConvOperands& c) { return fits(c.window, c.y, c.x); }
 
-void conv3x3_forward(const Normalize& prologue, const ConvOperands& c, double* sums,
+void conv3x3_forward(const Normalize& prologue, const ConvOperands& c, const Epilogue& epilogue,
                      const Queue& queue) {
-  convolve(c.x, matrix_like(c.weights, c.y.c, kTaps * c.x.c), c.y, forward_epilogue({}, sums),
-           false, prologue, queue);
+  convolve(c.x, matrix_like(c.weights, c.y.c, kTaps * c.x.c), c.y, epilogue, false, prologue,
+           queue);
 }
 
 void conv3x3_dgrad(const ConvOperands& c, const DgradEpilogue& epilogue, void* workspace,

@@ -10,9 +10,10 @@ namespace scalebench::kernels {
 bool fits_conv3x3_forward(const ConvOperands& shapes);
 bool fits_conv3x3_dgrad(const ConvOperands& shapes);
 
-// A prologue that has a y stores the x of `operands`.
-void conv3x3_forward(const Normalize& prologue, const ConvOperands& operands, double* sums,
-                     const Queue& queue);
+// A prologue that has a y stores the x of `operands`. The epilogue has only sums; or, with no
+// prologue, only an offset, a ReLU and its mask.
+void conv3x3_forward(const Normalize& prologue, const ConvOperands& operands,
+                     const Epilogue& epilogue, const Queue& queue);
 
 // The workspace has the size of the weights.
 void conv3x3_dgrad(const ConvOperands& operands, const DgradEpilogue& epilogue, void* workspace,

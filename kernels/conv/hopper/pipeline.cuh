@@ -249,11 +249,11 @@ __device__ inline bool is_producer() { return uniform(threadIdx.x / kWarpgroup) 
 // Helpers need more of them than a producer does.
 template <bool WithHelpers = false>
 __device__ void become_producer() {
-  ptx::setmaxnreg_dec<WithHelpers ? 72 : 40>();
+  ptx::setmaxnreg_dec<WithHelpers ? 88 : 40>();
 }
 template <bool WithHelpers = false>
 __device__ void become_consumer() {
-  ptx::setmaxnreg_inc<WithHelpers ? 216 : 232>();
+  ptx::setmaxnreg_inc<WithHelpers ? 208 : 232>();
 }
 __device__ inline void sync_consumers() { ptx::bar_sync<2 * kWarpgroup>(1); }
 

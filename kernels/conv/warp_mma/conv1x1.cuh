@@ -24,7 +24,7 @@
 // just written, which comes from the L2 cache and not from memory.
 namespace scalebench::kernels::warp_mma {
 
-inline constexpr int kLineBytes = 64;
+inline constexpr int kLineBytes = 128;
 
 // Finds the pixel of a strided addend that goes with a pixel of y, or kNoPixel.
 struct AddendPixels {
@@ -155,13 +155,14 @@ struct Conv1x1 {
 
   // Without an addend the main loop is long and the operands are few, and this made it slower.
   __device__ static void prefetch_epilogue(const Conv1x1Arguments& a, int top, int left) {
-    constexpr int kLines = S::kColumns * sizeof(T) / kLineBytes;  // of a row
+    constexpr int kHalfLine = kLineBytes / 2;  // what a warp's epilogue reads of a row at once
+    constexpr int kLines = S::kColumns * sizeof(T) / kHalfLine;
     const Epilogue& e = a.epilogue;
     if (!e.addend) return;
     for (unsigned i = threadIdx.x; i < S::kRows * kLines; i += S::kThreads) {
       const int pixel = top + i / kLines;
       if (pixel >= a.pixels) break;
-      const int channel = left + i % kLines * (kLineBytes / sizeof(T));
+      const int channel = left + i % kLines * (kHalfLine / sizeof(T));
       const unsigned index = pixel * a.y.c + channel;
       const int own = a.addend_pixels.strided() ? a.addend_pixels(pixel) : pixel;
       if (own != kNoPixel) ptx::prefetch_l2(e.addend.as<T>() + own * a.y.c + channel);

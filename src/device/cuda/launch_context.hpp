@@ -17,6 +17,9 @@ class StreamContext {
  public:
   StreamContext(int priority, int multiprocessors);
 
+  // With no stream and no GPU. Our own providers need no more to say what they offer.
+  explicit StreamContext(int multiprocessors) : multiprocessors_(multiprocessors) {}
+
   [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
   [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
   [[nodiscard]] unsigned* tile_counters() const {

@@ -64,26 +64,33 @@ void fuse_pool(Rewriter& rewriter, Match<MaxPool> pool) {
   rewriter.merge(relu.node, pool.node, fused);
 }
 
-void fuse_bias(Rewriter& rewriter, Match<Normalize> relu) {
+// The convolution whose only reader is this bias and ReLU, if there is one.
+Match<ConvForward> convolution_before(const Rewriter& rewriter, const Normalize& relu) {
+  const Norm& bias = relu.first;
+  const bool fits = relu.relu && !relu.second && bias.shift && !bias.running && relu.y.dense() &&
+                    rewriter.reads_of(bias.x) == 1;
+  return fits ? rewriter.writer_of<ConvForward>(bias.x) : Match<ConvForward>{};
+}
+
+// Gives false if the bias stays.
+bool fuse_bias(Rewriter& rewriter, Match<ConvForward> convolution, Match<Normalize> relu) {
   Draft& draft = rewriter.draft;
   const Norm& bias = relu->first;
-  if (!relu->relu || relu->second || !bias.shift || bias.running || !relu->y.dense()) return;
-  const auto convolution = rewriter.writer_of<ConvForward>(bias.x);
-  if (!convolution || rewriter.reads_of(bias.x) != 1) return;
   const ConvForward fused{convolution->window,
                           convolution->x,
                           convolution->weights,
                           relu->y,
                           draft.working_view_of(bias.shift),
                           true};
-  if (!draft.can_run(fused) || !draft.fuses("bias", fused.x, fused.y)) return;
-  // A convolution writes no mask, so its output serves as one.
+  if (!draft.can_run(fused) || !draft.fuses("bias", fused.x, fused.y)) return false;
+  // The libraries write no mask, so the output serves as one.
   if (const auto masking = rewriter.reader_of<ReluGradient>(relu->mask)) {
     ReluGradient by_output = *masking;
     by_output.relu_mask = fused.y;
     rewriter.replace(masking.node, by_output);
   }
   rewriter.merge(convolution.node, relu.node, fused);
+  return true;
 }
 
 }  // namespace
@@ -93,7 +100,13 @@ void fuse_pools(Rewriter& rewriter) {
 }
 
 void fuse_biases(Rewriter& rewriter) {
-  rewriter.for_each<Normalize>([&](Match<Normalize> relu) { fuse_bias(rewriter, relu); });
+  rewriter.for_each<Normalize>([&](Match<Normalize> relu) {
+    const auto convolution = convolution_before(rewriter, *relu);
+    if (!convolution || fuse_bias(rewriter, convolution, relu) || !relu->mask) return;
+    // A kernel of ours can write the mask too, which the next layer's dgrad can then apply.
+    rewriter.join({"bias and mask", "conv_forward", convolution->x, relu->y},
+                  {convolution.node, relu.node}, convolution.node, {convolution->y});
+  });
 }
 
 }  // namespace scalebench::plan

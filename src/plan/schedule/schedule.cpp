@@ -9,8 +9,10 @@ namespace {
 // and keep their buckets from the allreduce.
 constexpr std::size_t kWgradLag = 4;
 
-// A linear layer's wgrad fills the GPU by itself, and its inputs are large.
-constexpr std::size_t kLinearWgradLag = 1;
+// A linear layer's wgrad fills the GPU by itself, and its inputs are large. So it is with a
+// convolution's of this many FLOPs, and then with the layers before it.
+constexpr std::size_t kLargeWgradLag = 1;
+constexpr double kLargeWgradFlops = 1e11;
 
 struct PastUse {
   int operation;
@@ -44,7 +46,9 @@ class Scheduler {
     finished_.push_back(clock);
     if (operation.stream == kWgradStream && operation.flops > 0) {
       trailing_.push_back(index);
-      if (std::holds_alternative<Gemm>(operation.action)) lag_ = kLinearWgradLag;
+      if (std::holds_alternative<Gemm>(operation.action) || operation.flops > kLargeWgradFlops) {
+        lag_ = kLargeWgradLag;
+      }
     }
     for (const auto& [role, tensor, access, passes] : operands) {
       past_uses_[tensor.buffer].push_back({index, tensor, access != Access::read});

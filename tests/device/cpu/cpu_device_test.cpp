@@ -194,7 +194,10 @@ TEST(TinyGraphs, UseEveryKindOfAction) {
     const plan::Plan plan =
         oracle_plan(tiny, workload, {Layout::nhwc, 4}, tiny.graph.name != "gpt");
     for (const plan::Action& action : plan.setup) kinds.insert(action.index());
-    for (const plan::Operation& operation : plan.operations) kinds.insert(operation.action.index());
+    for (const plan::Operation& operation : plan.operations) {
+      kinds.insert(operation.action.index());
+      for (const plan::Action& part : parts_of(operation.action)) kinds.insert(part.index());
+    }
   }
   EXPECT_EQ(kinds.size(), std::variant_size_v<plan::Action>);
 }

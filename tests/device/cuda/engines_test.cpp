@@ -58,7 +58,10 @@ std::vector<Case> all_cases() {
       cases.push_back({{tiny_graph(name).graph, batch_size}, {Precision::fp16, kernels}});
     }
   }
-  cases.push_back({{tiny_graph("bottleneck").graph, 241}, {Precision::fp16, Kernels::ampere}});
+  for (const Kernels kernels : {Kernels::ampere, Kernels::hopper}) {
+    cases.push_back({{tiny_graph("bottleneck").graph, 241}, {Precision::fp16, kernels}});
+  }
+  cases.push_back({{tiny_graph("wide_vgg").graph, 401}, {Precision::fp16, Kernels::hopper}});
   cases.push_back({{tiny_graph("bottleneck_odd").graph, 2401}, {Precision::tf32, Kernels::hopper}});
   for (const char* name : {"basic_odd", "wide_bottleneck", "biases"}) {
     for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::fp16,
@@ -71,6 +74,10 @@ std::vector<Case> all_cases() {
   return cases;
 }
 
+bool has_second_choices(const TinyGraph& tiny) {
+  return tiny.graph.name == "bottleneck" || tiny.graph.name == "wide_vgg";
+}
+
 class EveryEngine : public OnGpu, public ::testing::WithParamInterface<Case> {};
 
 TEST_P(EveryEngine, MatchesTheOracle) {
@@ -80,9 +87,13 @@ TEST_P(EveryEngine, MatchesTheOracle) {
     return engine != nullptr && (engine->library == plan::Library::own) == c.own;
   };
   int rounds = 0;
-  for (const bool fused : {true, false}) {
-    const plan::TensorFormat format{c.layout, c.layout == Layout::nhwc && fused ? 4 : 3};
-    bench::for_every_engine(*gpu, tiny_plan(*gpu, c.tiny, c.workload, format, fused), of_this_case,
+  std::vector plans{
+      tiny_plan(*gpu, c.tiny, c.workload, {c.layout, c.layout == Layout::nhwc ? 4 : 3}, true),
+      tiny_plan(*gpu, c.tiny, c.workload, {c.layout, 3}, false)};
+  if (c.own && has_second_choices(c.tiny))
+    plans.push_back(second_choice_plan(*gpu, c.tiny, c.workload));
+  for (const plan::Plan& plan : plans) {
+    bench::for_every_engine(*gpu, plan, of_this_case,
                             [&](device::Executable& tested, const measure::Selection& is_new) {
                               device::restart(tested,
                                               plan::scales_loss(c.workload.precision) ? 64 : 1);
@@ -91,6 +102,7 @@ TEST_P(EveryEngine, MatchesTheOracle) {
                               ++rounds;
                             });
   }
+  // offered_engines_test.cpp makes sure that this hides no lost kernel.
   if (rounds == 0) GTEST_SKIP() << "no such engine takes this network's shapes";
 }
 
@@ -104,7 +116,10 @@ TEST_P(EveryEngineForTheSanitizer, GivesAFiniteLoss) {
   const Case& c = GetParam();
   if (!has(c.workload)) GTEST_SKIP() << "this GPU or build lacks these kernels or this precision";
   bench::for_every_engine(
-      *gpu, tiny_plan(*gpu, c.tiny, c.workload, {Layout::nhwc, 4}, true),
+      *gpu,
+      c.tiny.graph.name == "wide_vgg"
+          ? second_choice_plan(*gpu, c.tiny, c.workload)
+          : tiny_plan(*gpu, c.tiny, c.workload, {Layout::nhwc, 4}, true),
       [](const plan::Operation& /*operation*/, const plan::Engine* engine) {
         return engine != nullptr && engine->library == plan::Library::own;
       },
@@ -118,8 +133,8 @@ std::vector<Case> sanitizer_cases() {
   std::vector<Case> cases;
   for (const plan::Workload& workload : own_workloads()) {
     if (workload.precision == Precision::bf16) continue;  // it has the addresses of fp16
-    for (const char* name :
-         {"bottleneck", "slim_basic", "stem_of_even_size", "stem_of_even_output"}) {
+    for (const char* name : {"bottleneck", "strided_bottleneck", "wide_vgg", "slim_basic",
+                             "stem_of_even_size", "stem_of_even_output"}) {
       cases.push_back({tiny_graph(name), workload});
     }
   }

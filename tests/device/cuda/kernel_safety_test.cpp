@@ -64,11 +64,14 @@ class KernelSafety : public test::OnGpu {
   // Calls use(action, engine) for every engine of ours in a fused step.
   template <class Use>
   int for_own_engines(const test::TinyGraph& graph, Use use) {
-    const plan::Plan plan =
-        test::tiny_plan(*faulty, graph, workload, {plan::Layout::nhwc, 4}, true);
     std::map<std::string, plan::Action> actions;
-    for (const plan::Operation& operation : plan.operations) {
-      if (has_engines(operation.action)) actions[signature_of(operation.action)] = operation.action;
+    for (const plan::Plan& plan :
+         {test::tiny_plan(*faulty, graph, workload, {plan::Layout::nhwc, 4}, true),
+          test::second_choice_plan(*faulty, graph, workload)}) {
+      for (const plan::Operation& operation : plan.operations) {
+        const plan::Action& action = operation.action;
+        if (has_engines(action)) actions[signature_of(action)] = action;
+      }
     }
     int count = 0;
     for (const auto& [signature, action] : actions) {

@@ -43,7 +43,7 @@ TinyGraph all_windows() {
 std::unique_ptr<device::Device> open_planning_for(int multiprocessors) {
   std::vector<cuda::Provider> providers = cuda::all_providers();
   std::erase_if(providers, [](const auto& p) { return p.library == plan::Library::own; });
-  const auto pretended = std::make_shared<cuda::StreamContext>(0, multiprocessors);
+  const auto pretended = std::make_shared<cuda::StreamContext>(multiprocessors);
   providers.insert(providers.begin(),
                    {plan::Library::own, plan::Generation::pascal, plan::Generation::pascal,
                     [pretended](const cuda::Request& request) {

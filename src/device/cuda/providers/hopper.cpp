@@ -58,6 +58,10 @@ std::string name_for(const OwnConvolution& c, const std::string& name) {
   return c.prologue ? name + " with norm" : name;
 }
 
+void run_conv3x3_forward(const OwnConvolution& c, const LaunchContext& context) {
+  kernels::conv3x3_forward(c.prologue.norm, c.operands, c.epilogue, context.queue());
+}
+
 void add_conv3x3(std::vector<Method>& methods, const OwnConvolution& c) {
   plan::Engine engine = tensor_core_engine(name_for(c, "wgmma 3x3"));
   if (c.plain.result == Result::x && kernels::fits_conv3x3_dgrad(c.operands)) {
@@ -70,9 +74,7 @@ void add_conv3x3(std::vector<Method>& methods, const OwnConvolution& c) {
     }));
   }
   if (c.plain.result == Result::y && !c.plain.bias && kernels::fits_conv3x3_forward(c.operands)) {
-    methods.push_back(method_with(convolution_of, engine, [](const auto& a, const auto& context) {
-      kernels::conv3x3_forward(a.prologue.norm, a.operands, a.epilogue.sums, context.queue());
-    }));
+    methods.push_back(method_with(convolution_of, engine, run_conv3x3_forward));
   }
 }
 
@@ -197,6 +199,11 @@ std::vector<Method> hopper_methods(const Request& request) {
   if (precision != fp16 && precision != bf16 && precision != tf32) return {};
   const LaunchContext shapes = shapes_only(request);
   if (const auto c = convolution_of(request.action, shapes)) return convolution_methods(*c);
+  if (const auto c = activated_convolution_of(request.action, shapes);
+      c && kernels::fits_conv3x3_forward(c->operands)) {
+    return {method_with(activated_convolution_of, tensor_core_engine("wgmma 3x3 with bias"),
+                        run_conv3x3_forward)};
+  }
   if (const auto a = conv1x1_of(request.action, shapes); a && a->x.channels_last) {
     return tiling_methods(*a);
   }

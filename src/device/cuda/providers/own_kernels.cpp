@@ -145,6 +145,19 @@ std::optional<OwnConvolution> convolution_of(const plan::Action& action,
   return own;
 }
 
+std::optional<OwnConvolution> activated_convolution_of(const plan::Action& action,
+                                                       const LaunchContext& context) {
+  const auto parts = parts_as<ConvForward, plan::Normalize>(action);
+  if (!parts) return {};
+  const auto& [conv, relu] = *parts;
+  OwnConvolution own =
+      own_convolution(ConvForward{conv.window, conv.x, conv.weights, relu.y}, context);
+  own.epilogue.offset = context.at<float>(relu.first.shift);
+  own.epilogue.relu = true;
+  own.epilogue.mask = context.view(relu.mask);
+  return own;
+}
+
 void sum_into(const kernels::View& dw, const LaunchContext& context,
               const std::function<void(const kernels::View&)>& add) {
   kernels::View sums = dw;

@@ -63,6 +63,10 @@ struct OwnConvolution {
 std::optional<OwnConvolution> convolution_of(const plan::Action& action,
                                              const LaunchContext& context);
 
+// A ConvForward whose epilogue adds a bias as its offset, applies a ReLU and writes the mask.
+std::optional<OwnConvolution> activated_convolution_of(const plan::Action& action,
+                                                       const LaunchContext& context);
+
 // A method that reads the action with `of`, and gives the result to run(arguments, context).
 template <class Of, class Run>
 Method method_with(Of of, plan::Engine engine, Run run) {
