@@ -25,6 +25,7 @@ DEFAULT_ROWS = (
     "resnet50:fp16:256:ampere",
     "resnet50:fp16:256:volta",
     "resnet50:fp16:256:portable",
+    "resnet50:fp16:64",
     "resnet50:fp16:32",
     "resnet50:tf32:256",
     "resnet50:fp32:64:pascal",

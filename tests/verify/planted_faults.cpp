@@ -108,7 +108,9 @@ void lose_race(Plan& plan, bool to_update) {
   if (to_update) {
     std::rotate(wgrad, wgrad + 1, plan.operations.end() - 1);
   } else {
-    std::rotate(writer_of(plan, parts_in<plan::ConvWgrad>(*wgrad).at(0)->dy), wgrad, wgrad + 1);
+    const auto norms = parts_in<plan::NormalizeGradient>(*wgrad);
+    const Tensor dy = norms.empty() ? parts_in<plan::ConvWgrad>(*wgrad).at(0)->dy : norms[0]->g;
+    std::rotate(writer_of(plan, dy), wgrad, wgrad + 1);
   }
   schedule_again(plan);
 }
