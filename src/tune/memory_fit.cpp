@@ -5,7 +5,6 @@
 #include "error/error.hpp"
 
 namespace scalebench::measure {
-namespace {
 
 std::size_t leanest_bytes(const model::Graph& graph, const plan::Workload& workload,
                           const plan::Abilities& abilities, std::size_t free_bytes) {
@@ -16,6 +15,8 @@ std::size_t leanest_bytes(const model::Graph& graph, const plan::Workload& workl
   if (plain <= free_bytes) return plain;
   return std::min(plain, bytes(plan::with_all_fusions(graph, workload, abilities, {})));
 }
+
+namespace {
 
 // Memory is linear in the batch, so two batches that can be planned tell of one that cannot.
 double extrapolated_bytes(const model::Graph& graph, plan::Workload workload,

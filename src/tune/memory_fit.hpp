@@ -11,6 +11,10 @@ namespace scalebench::measure {
 
 inline constexpr int kBatchMultiple = 8;
 
+// The bytes of the plain Plan or, if they exceed `free_bytes`, of the one with every fusion.
+std::size_t leanest_bytes(const model::Graph& graph, const plan::Workload& workload,
+                          const plan::Abilities& abilities, std::size_t free_bytes);
+
 // Throws OutOfMemory if the step cannot fit however it is tuned, before time is spent on tuning.
 void check_memory(const model::Graph& graph, const plan::Workload& workload,
                   const plan::Abilities& abilities, std::size_t free_bytes);

@@ -90,10 +90,11 @@ std::size_t free_bytes_of_rank(const Job& job, const cluster::Group& group) {
   return job.device.free_memory_bytes() / ranks_on_device(job, group.size());
 }
 
-// Collective: the largest batch whose Plan, with these choices, leaves the reserve free everywhere.
+// Collective: the largest batch that can leave the reserve, and `extra_bytes`, free everywhere.
 int batch_that_fits(Job& job, cluster::Group& group, const model::Graph& graph,
-                    plan::Workload workload, const plan::Choices& choices, std::size_t free_bytes,
-                    std::size_t workspaces) {
+                    plan::Workload workload, std::size_t free_bytes, std::size_t extra_bytes) {
+  const std::size_t room =
+      free_bytes - std::min(free_bytes, extra_bytes + reserve_bytes(group.size()));
   int batch_size = 0;
   together(job, group, [&] {
     const plan::Abilities abilities = job.device.abilities(workload);
@@ -101,8 +102,7 @@ int batch_that_fits(Job& job, cluster::Group& group, const model::Graph& graph,
       job.progress();
       workload.batch_size = candidate;
       try {
-        const std::size_t arena = plan::make_plan(graph, workload, abilities, choices).arena_bytes;
-        return arena + workspaces + reserve_bytes(group.size()) <= free_bytes;
+        return leanest_bytes(graph, workload, abilities, room) <= room;
       } catch (const Unsupported&) {
         return false;
       }
@@ -159,24 +159,19 @@ std::unique_ptr<device::Executable> load_together(Job& job, cluster::Group& grou
 
 int fit_batch_size(Job& job, cluster::Group& group, const model::Graph& graph,
                    plan::Workload workload, const WorkOptions& options) {
-  // Workspaces are known only after tuning, and tuning needs the batch size. So leave room for one
-  // workspace at the limit, tune, and shrink the batch if the streams together need more.
+  // Workspaces and fusions are known only after tuning, and tuning needs the batch size. So leave
+  // room for one workspace at the limit, tune, and shrink the batch if the tuned Plan needs more.
   const std::size_t free_bytes = free_bytes_of_rank(job, group);
-  std::size_t workspaces = device::workspace_limit(free_bytes);
-  workload.batch_size = batch_that_fits(job, group, graph, workload, {}, free_bytes, workspaces);
+  workload.batch_size =
+      batch_that_fits(job, group, graph, workload, free_bytes, device::workspace_limit(free_bytes));
   while (workload.batch_size > kBatchMultiple) {
     const plan::Choices choices = shared_choices(job, group, graph, workload, options);
-    const auto bytes_with = [&](const plan::Choices& chosen) {
-      return plan::make_plan(graph, workload, job.device.abilities(workload), chosen).arena_bytes;
-    };
-    const std::size_t bytes = bytes_with(choices);
-    const std::size_t without_engines = bytes_with({choices.format, choices.fusions});
-    workspaces = std::max(workspaces + without_engines, bytes) - without_engines;
-    const bool fits = bytes + reserve_bytes(group.size()) <= free_bytes;
-    if (!cluster::any(group, !fits)) break;
-    workload.batch_size =
-        std::min(workload.batch_size - kBatchMultiple,
-                 batch_that_fits(job, group, graph, workload, choices, free_bytes, workspaces));
+    const plan::Abilities abilities = job.device.abilities(workload);
+    const std::size_t bytes = plan::make_plan(graph, workload, abilities, choices).arena_bytes;
+    if (!cluster::any(group, bytes + reserve_bytes(group.size()) > free_bytes)) break;
+    const std::size_t extra = bytes - std::min(bytes, leanest_bytes(graph, workload, abilities, 0));
+    workload.batch_size = std::min(workload.batch_size - kBatchMultiple,
+                                   batch_that_fits(job, group, graph, workload, free_bytes, extra));
   }
   return workload.batch_size;
 }

@@ -130,7 +130,7 @@ class ScriptedDevice final : public device::Device, public device::Sensors {
   [[nodiscard]] plan::Abilities abilities(const plan::Workload& workload) const override {
     if (gpu_.lacks_bf16 && workload.precision == plan::Precision::bf16)
       throw Unsupported("no bf16");
-    return {};
+    return gpu_.abilities;
   }
 
   std::unique_ptr<device::Communicator> connect(cluster::Group& group) override {

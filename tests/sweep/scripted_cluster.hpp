@@ -29,6 +29,7 @@ struct ScriptedGpu {
   int overflows_every = 0;    // steps; 0 for never
   float allreduce_error = 0;  // added to one sum
   bool lacks_bf16 = false;
+  plan::Abilities abilities;
   std::function<void(plan::Plan&)> on_load = [](auto&) {};  // of the swept model; it may throw
   device::TestBench* bench = nullptr;
   std::optional<int> compute_capability;

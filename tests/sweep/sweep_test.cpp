@@ -224,6 +224,26 @@ TEST(Sweep, TheAutomaticBatchFitsTheSmallestGpu) {
   EXPECT_NEAR(curve.points[1].memory_bytes / room, 0.96, 0.04);
 }
 
+TEST(Sweep, TheAutomaticBatchUsesTheMemoryThatFusionsSave) {
+  const auto batch_size = [](bool fusions_pay) {
+    test::ScriptedBench bench;
+    bench.slowness = [&](const plan::Action& action) {
+      return std::holds_alternative<plan::FoldNorm>(action) && !fusions_pay ? 1e9 : 1;
+    };
+    ScriptedSweep sweep = sweep_on(1);
+    sweep.options.work.models = {"resnet50"};
+    sweep.options.work.batch_sizes = {kAutoBatchSize};
+    sweep.gpus[0].abilities.can_run = [](const plan::Action& /*action*/) { return true; };
+    sweep.gpus[0].bench = &bench;
+    const std::size_t free_bytes = sweep.gpus[0].free_bytes = std::size_t{8} << 30;
+    const Point point = curve_of(sweep).points.at(0);
+    EXPECT_EQ(point.status, Status::ok);
+    EXPECT_NEAR(point.memory_bytes / (free_bytes - reserve_bytes(1)), 0.9, 0.1);
+    return *point.batch_size;
+  };
+  EXPECT_GT(batch_size(true), batch_size(false));
+}
+
 TEST(Sweep, LikeGpusShareOneRanksTuningAndUnlikeOnesAreNoStragglers) {
   ScriptedSweep sweep = sweep_on(4);
   for (const int rank : {1, 3}) {
