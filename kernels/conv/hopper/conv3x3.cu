@@ -204,7 +204,11 @@ __device__ void run_main_loop(float (&v)[kHalves][S::kColumns / 2], const Argume
         if (group == 0 && k + tap > 0) feed.shared.ring.release(used);
       }
     }
-    memory.inputs.release(input);
+    if constexpr (Which == Variant::normalizing) {
+      memory.inputs.release_own_part(input);
+    } else {
+      memory.inputs.release(input);
+    }
   }
   ptx::wgmma_wait_group<0>();
 #pragma unroll
@@ -259,7 +263,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   const int left = blockIdx.x % (a.y.c / S::kColumns) * S::kColumns;
   if (threadIdx.x < kRowBytes / 4) memory.zeros[threadIdx.x] = 0;
   memory.normalized.initialize();
-  memory.inputs.initialize();
+  memory.inputs.initialize(Which == Variant::normalizing ? 32 * kConsumerWarps : kConsumerWarps);
   memory.shared.ring.initialize();
   griddep_wait();
   if (is_producer()) {

@@ -192,13 +192,13 @@ class Handover {
  public:
   // Before Ring::initialize, which synchronises the block.
   __device__ void initialize() {
-    if (threadIdx.x < Slots) ptx::mbarrier_init(changed_[threadIdx.x], kHelperWarps);
+    if (threadIdx.x < Slots) ptx::mbarrier_init(changed_[threadIdx.x], kHelperThreads);
   }
 
+  // Each helper arrives for itself, as racecheck needs.
   __device__ void give(Cursor<Slots>& at) {
     ptx::fence_proxy_async();
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) ptx::mbarrier_arrive(changed_[at.slot]);
+    ptx::mbarrier_arrive(changed_[at.slot]);
     at.advance();
   }
 
