@@ -35,10 +35,25 @@ constexpr int kSpreadRound = 4;  // filters whose sums go through shared memory 
 constexpr int kSpreadRoom = kSpreadRound * 4 * kSpreadThreads;
 static_assert(8 * kMostFoldChannels <= kSpreadRoom);
 
+// A double as the sum of two floats. The covariance can be a small difference of the Gram matrix
+// and a product of means, and fp64 arithmetic is slow on most cards.
+struct Split {
+  float high, low;
+};
+
+__device__ Split split(double value) {
+  const auto high = static_cast<float>(value);
+  return {high, static_cast<float>(value - high)};
+}
+
+__device__ float minus_product(float from, Split a, Split b) {
+  return fmaf(-a.high, b.low, fmaf(-a.low, b.high, fmaf(-a.high, b.high, from)));
+}
+
 // The block's rows of spread, as an SGEMM. A thread holds four columns of every row. `lanes`
 // threads lie side by side, and the block splits each sum over the slices of so many threads.
 template <class T, int Filters>
-__device__ void write_spread(const FoldNorm& a, const float* means, int lanes) {
+__device__ void write_spread(const FoldNorm& a, const Split* means, int lanes) {
   constexpr int kAhead = 4;  // rows of the Gram matrix
   __shared__ __align__(16) union {
     float weights[kSpreadRoom / Filters][Filters];
@@ -68,19 +83,19 @@ __device__ void write_spread(const FoldNorm& a, const float* means, int lanes) {
 #pragma unroll
       for (int j = 0; j < 4; ++j) shared.weights[row + j][k] = own[j];
     }
-    float column_sums[4];
+    Split column_sums[4];
 #pragma unroll
-    for (int j = 0; j < 4; ++j) column_sums[j] = static_cast<float>(a.input_sums[column + j]);
+    for (int j = 0; j < 4; ++j) column_sums[j] = split(a.input_sums[column + j]);
     __syncthreads();
 
     float sums[Filters][4] = {};
 #pragma unroll 1
     for (int row = slice * kAhead; row < channels; row += slices * kAhead) {
-      const auto row_means = load<kAhead>(means + row);
       float centred[kAhead][4];  // the covariance, times the pixels
 #pragma unroll
       for (int i = 0; i < 4 * kAhead; ++i) {
-        centred[i / 4][i % 4] = fmaf(-row_means[i / 4], column_sums[i % 4], next[i / 4][i % 4]);
+        centred[i / 4][i % 4] =
+            minus_product(next[i / 4][i % 4], means[row + i / 4], column_sums[i % 4]);
       }
       fetch(row + slices * kAhead);
 #pragma unroll
@@ -111,12 +126,12 @@ __device__ void write_spread(const FoldNorm& a, const float* means, int lanes) {
 
 template <class T, int Filters>
 __global__ void __launch_bounds__(kSpreadThreads) fold_norm_kernel(FoldNorm a, int lanes) {
-  __shared__ __align__(16) float means[kMostFoldChannels];
+  __shared__ __align__(16) Split means[kMostFoldChannels];
   start_small_kernel();
   const int channels = a.weights.c;
   const double share = 1 / a.pixels;
   for (int c = threadIdx.x; c < channels; c += kSpreadThreads) {
-    means[c] = static_cast<float>(a.input_sums[c] * share);
+    means[c] = split(a.input_sums[c] * share);
   }
   write_spread<T, Filters>(a, means, lanes);
   if (threadIdx.x / 32 >= Filters) return;
@@ -127,7 +142,7 @@ __global__ void __launch_bounds__(kSpreadThreads) fold_norm_kernel(FoldNorm a, i
 #pragma unroll 4
   for (int c = threadIdx.x % 32; c < channels; c += 32) {
     const float weight = a.weights.as<T>()[k * channels + c];
-    mean += weight * means[c];
+    mean += weight * means[c].high;
     variance += weight * a.spread[k * channels + c];
   }
   mean = warp_reduce(mean, Sum{});
