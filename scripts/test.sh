@@ -39,11 +39,19 @@ find_python
 
 cd "$root"
 status=0
+export SCALEBENCH=$build_dir/scalebench
+# Slurm's tests mostly wait, so they run beside the others.
+slurm_tests=tests/end_to_end/test_slurm.py
+"$python" -m pytest --quiet -m "not alone" "$slurm_tests" >"$build_dir/slurm_tests.log" 2>&1 &
+slurm_pid=$!
+trap 'kill "$slurm_pid"; exit 1' INT TERM
 # Hundreds of GPU tests may skip for one reason, which is printed once.
 ctest --test-dir "$build_dir" --verbose --no-tests=error | sed '/: Skipped$/d' | uniq || status=1
-export SCALEBENCH=$build_dir/scalebench
-# The tests of one file stay in one process, since they may share a run or a Slurm cluster.
-"$python" -m pytest --quiet --durations=5 -m "not alone" \
+# The tests of one file stay in one process, since they may share a run.
+"$python" -m pytest --quiet --durations=5 -m "not alone" --ignore "$slurm_tests" \
   --numprocesses "${JOBS:-$(nproc)}" --maxprocesses 8 --dist loadfile || status=1
+wait "$slurm_pid" || status=1
+trap - INT TERM
+cat "$build_dir/slurm_tests.log"
 "$python" -m pytest --quiet -m alone || status=1
 exit "$status"

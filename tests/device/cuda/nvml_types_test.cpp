@@ -30,8 +30,8 @@ static_assert(kMostLinks >= NVML_NVLINK_MAX_LINKS &&
               same(kEndsInSwitch, NVML_NVLINK_DEVICE_TYPE_SWITCH));
 static_assert(same(kReplayCounter, NVML_NVLINK_ERROR_DL_REPLAY) &&
               same(kRecoveryCounter, NVML_NVLINK_ERROR_DL_RECOVERY));
-static_assert(kLongestText >= NVML_DEVICE_NAME_V2_BUFFER_SIZE &&
-              kLongestText >= NVML_DEVICE_UUID_V2_BUFFER_SIZE);
+static_assert(kLongestText >= NVML_DEVICE_NAME_V2_BUFFER_SIZE);
+static_assert(kLongestText >= NVML_DEVICE_UUID_V2_BUFFER_SIZE);
 static_assert(same(kPowerCap, nvmlClocksThrottleReasonSwPowerCap) &&
               same(kHeat, nvmlClocksThrottleReasonSwThermalSlowdown |
                               nvmlClocksThrottleReasonHwThermalSlowdown) &&

@@ -69,7 +69,7 @@ std::optional<OwnConvolution> activated_convolution_of(const plan::Action& actio
 
 // A method that reads the action with `of`, and gives the result to run(arguments, context).
 template <class Of, class Run>
-Method method_with(Of of, plan::Engine engine, Run run) {
+Method method_with(Of of, plan::Engine engine, const Run& run) {
   return {std::move(engine), [of, run](const plan::Action& action, const LaunchContext& context) {
             run(of(action, context).value(), context);
           }};
