@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "kernels/common/launch.cuh"
+#include "kernels/transformer/gelu.cuh"
 #include "kernels/transformer/output.cuh"
 
 // GELU, its gradient, and the cast to fp8. All overwrite their outputs. A block owns 256 channels
@@ -16,14 +17,6 @@ constexpr int kBlocksPerSm = 8;
 constexpr int kTokensInFlight = 2;
 static_assert(kBlockChannels == kThreads, "each thread adds one channel's sum");
 
-// (1 + tanh(z)) / 2 is the logistic function of 2z, which costs one exponential.
-constexpr float kLinear = 1.5957691216F;  // 2 * sqrt(2 / pi)
-constexpr float kCubic = kLinear * 0.044715F;
-
-__device__ float share_passed(float x) {
-  return __fdividef(1, 1 + __expf(-x * (kLinear + kCubic * x * x)));
-}
-
 struct Identity {
   static constexpr bool kReadsDy = false;
   __device__ static float of(float x, float /*dy*/) { return x; }
@@ -31,15 +24,12 @@ struct Identity {
 
 struct Gelu {
   static constexpr bool kReadsDy = false;
-  __device__ static float of(float x, float /*dy*/) { return x * share_passed(x); }
+  __device__ static float of(float x, float /*dy*/) { return gelu_of(x); }
 };
 
 struct GeluGradient {
   static constexpr bool kReadsDy = true;
-  __device__ static float of(float x, float dy) {
-    const float share = share_passed(x);
-    return dy * (share + x * share * (1 - share) * (kLinear + 3 * kCubic * x * x));
-  }
+  __device__ static float of(float x, float dy) { return dy * gelu_slope(x); }
 };
 
 template <class T, class Function>

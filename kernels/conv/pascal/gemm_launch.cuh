@@ -29,6 +29,10 @@ struct TapSubsets {
   int stride = 1;
 };
 
+inline bool suit_dgrad_unpacked(const View& weights) {
+  return weights.h * weights.w == 1 && weights.type == Type::f32;
+}
+
 // packed[subset][tap of that subset][filter][channel] = weights[filter][tap][channel]
 void pack_for_dgrad(const View& weights, const TapSubsets& subsets, float* packed,
                     const Queue& queue);

@@ -105,10 +105,6 @@ void forward(const Tiling& tiling, const ConvOperands& c, const Epilogue& epilog
                 tiling, queue);
 }
 
-bool suit_dgrad_unpacked(const View& weights) {
-  return weights.h * weights.w == 1 && weights.type == Type::f32;
-}
-
 // A dgrad's phase along one axis: the dx at first, first + stride and so on.
 struct PhaseAxis {
   PhaseAxis(int first, int size, int window, int stride, int padding) {

@@ -31,12 +31,25 @@ using ConvVariant = Variant<ConvOperands, Epilogue>;
 // Each of these gives the likeliest first, and none for shapes that it cannot run.
 std::vector<ConvVariant> implicit_gemm_variants(Direction direction, const ConvOperands& shapes,
                                                 int multiprocessors);
-std::vector<ConvVariant> linear_variants(Direction direction, const ConvOperands& shapes,
-                                         int multiprocessors);  // with a bias at most
 std::vector<ConvVariant> winograd_variants(Direction direction, const ConvOperands& shapes,
                                            int multiprocessors);
 std::vector<Variant<FusedConv1x1>> conv1x1_variants(const FusedConv1x1& shapes,
                                                     int multiprocessors);
+
+// The Epilogue has at most a bias and an addend.
+std::vector<ConvVariant> linear_variants(Direction direction, const ConvOperands& shapes,
+                                         const Epilogue& epilogue, int multiprocessors);
+
+// forward: x = factor . transpose(weights) + bias, and y = gelu(x)
+// dgrad:   y = (factor . weights) * gelu'(x), and sums += y over the tokens. y may be x itself.
+struct GeluLinear {
+  Direction direction = Direction::forward;
+  View factor, weights, bias, x, y;
+  double* sums = nullptr;
+};
+
+std::vector<Variant<GeluLinear>> gelu_linear_variants(const GeluLinear& shapes,
+                                                      int multiprocessors);
 
 // With a prologue: a 3 x 3 forward convolution's norm, or its wgrad's gradient; and the gradient
 // before a 1x1 dgrad.

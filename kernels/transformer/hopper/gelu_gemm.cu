@@ -13,7 +13,7 @@ constexpr float kCubic = kLinear * 0.044715F;
 
 __device__ float gelu_tanh(float x) { return ptx::tanh_approx(x * (kLinear + kCubic * (x * x))); }
 
-__device__ float gelu_slope(float x) {
+__device__ float approximate_slope(float x) {
   const float t = gelu_tanh(x);
   return x * (0.5F * kLinear + 1.5F * kCubic * (x * x)) * (1 - t * t) + (0.5F * t + 0.5F);
 }
@@ -76,7 +76,8 @@ struct Gradient : ActivationEpilogue<F, true> {
       for (int n = 4 * k; n < 4 * k + 4; ++n) {
         float dx[2];
         for (const int i : {0, 1}) {
-          dx[i] = half_of<T>(words[n], i) * result.factor * gelu_slope(half_of<T>(x[n % 4], i));
+          dx[i] =
+              half_of<T>(words[n], i) * result.factor * approximate_slope(half_of<T>(x[n % 4], i));
           columns[n / 2 * 2 + i] = n % 2 == 0 ? dx[i] : columns[n / 2 * 2 + i] + dx[i];
         }
         words[n] = result.word(dx[0], dx[1]);

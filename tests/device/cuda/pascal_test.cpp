@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <set>
 
 #include "bench/every_engine.hpp"
@@ -86,6 +87,15 @@ class PascalKernels : public OnGpu,
 TEST_P(PascalKernels, MatchTheOracleInDeepLinearLayers) {
   const TinyGraph gpt{model::make_model("gpt2:layers=1:width=1032:heads=43:vocab=4200", {}, 37), 5};
   EXPECT_THAT(expect_engines_match(gpt), testing::Contains(testing::StartsWith("fma ")));
+}
+
+// The last tile lacks both tokens and channels.
+TEST_P(PascalKernels, MatchTheOracleWithAGelu) {
+  const TinyGraph gpt{model::make_model("gpt2:layers=1:width=72:heads=3:vocab=64", {}, 37), 9};
+  const std::set<std::string> engines = expect_engines_match(gpt);
+  const bool fused = std::get<2>(GetParam());
+  EXPECT_EQ(std::ranges::any_of(engines, [](const auto& name) { return name.ends_with("gelu"); }),
+            fused);
 }
 
 TEST_P(PascalKernels, MatchTheOracle) {

@@ -24,13 +24,18 @@ Direction direction_of(Result result) {
   return result == Result::y ? Direction::forward : Direction::dgrad;
 }
 
+template <class Of, class Operands>
+Method direct_method(Of of, const kernels::pascal::Variant<Operands>& variant) {
+  return method_with(of, engine_of(variant, plan::Algorithm::direct),
+                     [variant](const auto& a, const auto& context) {
+                       variant.run(a, context.workspace, context.queue());
+                     });
+}
+
 std::vector<Method> conv1x1_methods(const kernels::FusedConv1x1& shapes, int multiprocessors) {
   std::vector<Method> methods;
   for (const auto& variant : kernels::pascal::conv1x1_variants(shapes, multiprocessors)) {
-    methods.push_back(method_with(conv1x1_of, engine_of(variant, plan::Algorithm::direct),
-                                  [variant](const auto& a, const auto& context) {
-                                    variant.run(a, context.workspace, context.queue());
-                                  }));
+    methods.push_back(direct_method(conv1x1_of, variant));
   }
   return methods;
 }
@@ -46,10 +51,38 @@ Method convolution_method(Of of, const kernels::pascal::ConvVariant& variant,
 
 std::vector<Method> linear_methods(const LinearGemm& shapes, int multiprocessors) {
   std::vector<Method> methods;
-  for (const auto& variant : kernels::pascal::linear_variants(direction_of(shapes.result),
-                                                              shapes.operands, multiprocessors)) {
+  for (const auto& variant : kernels::pascal::linear_variants(
+           direction_of(shapes.result), shapes.operands, shapes.epilogue, multiprocessors)) {
     methods.push_back(convolution_method(linear_gemm_of, variant, plan::Algorithm::direct));
     methods.back().engine.repeatable = true;  // so `check` still replays the layer
+  }
+  return methods;
+}
+
+std::optional<kernels::pascal::GeluLinear> gelu_linear_of(const plan::Action& action,
+                                                          const LaunchContext& context) {
+  const auto* a = std::get_if<plan::Gemm>(&action);
+  if (a == nullptr || !(a->gelu_y || a->gelu_x) || a->addend) return {};
+  const auto view = [&](const plan::Tensor& tensor) { return context.view(tensor); };
+  if (a->gelu_y) {
+    return {
+        {Direction::forward, view(a->a), view(a->b), view(a->bias), view(a->y), view(a->gelu_y)}};
+  }
+  return {{Direction::dgrad,
+           view(a->a),
+           view(a->b),
+           {},
+           view(a->gelu_x),
+           view(a->y),
+           context.at<double>(a->y_sums)}};
+}
+
+std::vector<Method> gelu_linear_methods(const kernels::pascal::GeluLinear& shapes,
+                                        int multiprocessors) {
+  std::vector<Method> methods;
+  for (const auto& variant : kernels::pascal::gelu_linear_variants(shapes, multiprocessors)) {
+    methods.push_back(direct_method(gelu_linear_of, variant));
+    methods.back().engine.repeatable = shapes.direction == Direction::forward;
   }
   return methods;
 }
@@ -103,6 +136,8 @@ std::vector<Method> pascal_methods(const Request& request) {
   }
   if (const auto a = linear_gemm_of(request.action, shapes))
     return linear_methods(*a, multiprocessors);
+  if (const auto a = gelu_linear_of(request.action, shapes))
+    return gelu_linear_methods(*a, multiprocessors);
   const auto c = convolution_of(request.action, shapes);
   // A dense layer uses each weight once for each image, so copying the weights would not pay.
   if (!c || c->plain.is_dense_layer()) return {};
