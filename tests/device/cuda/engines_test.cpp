@@ -142,6 +142,13 @@ std::vector<Case> sanitizer_cases() {
       cases.push_back({tiny_graph(name), workload});
     }
   }
+  std::vector<plan::Workload> workloads = own_workloads();
+  workloads.push_back({Precision::fp8, Kernels::hopper});
+  for (const plan::Workload& workload : workloads) {
+    for (const char* name : {"gpt", "llama", "qwen2_odd", "qwen3", "vit"}) {
+      cases.push_back({tiny_graph(name), workload});
+    }
+  }
   return cases;
 }
 
