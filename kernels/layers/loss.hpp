@@ -4,15 +4,26 @@
 
 namespace scalebench::kernels {
 
-// loss += the mean cross-entropy; dlogits = loss_scale * its gradient.
+// loss += the cross-entropies / samples; dlogits = loss_scale * the gradient of that. Only the
+// first `classes` channels count.
 struct SoftmaxLoss {
-  View logits;
+  View logits, dlogits;
   const int* labels = nullptr;
   const float* loss_scale = nullptr;
-  View dlogits;
   double* loss = nullptr;
+  int classes = 0, samples = 0;
 };
 
-void softmax_loss(const SoftmaxLoss& arguments, const Queue& queue);
+void softmax_loss(const SoftmaxLoss& a, const Queue& queue);
+
+// Labels, for logits that have only the classes [first, first + classes) of a vocabulary.
+struct SplitLabels {
+  const int* labels;
+  int first, classes;
+};
+
+void summarize_logits(const View& logits, const SplitLabels& labels, float* summary,
+                      const Queue& queue);
+void split_token_loss(const SoftmaxLoss& a, int first, const View& summaries, const Queue& queue);
 
 }  // namespace scalebench::kernels

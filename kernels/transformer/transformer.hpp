@@ -129,21 +129,6 @@ void attention_softmax(const AttentionScores& a, const Queue& queue);
 void attention_softmax_gradient(const AttentionScores& a, const AttentionScoreGradients& gradients,
                                 const Queue& queue);
 
-// ---- token_loss.cu
-
-struct TokenLoss {
-  View logits, dlogits;
-  const int* labels;
-  const float* loss_scale;
-  double* loss;
-  int classes, tokens;
-};
-
-void token_loss(const TokenLoss& a, const Queue& queue);
-void summarize_logits(const View& logits, const TokenRows& labels, float* summary,
-                      const Queue& queue);
-void split_token_loss(const TokenLoss& a, int first, const View& summaries, const Queue& queue);
-
 // ---- adamw.cu: flat views
 
 struct AdamW {

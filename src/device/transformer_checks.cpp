@@ -100,8 +100,8 @@ void CheckBuilder::add(plan::ClassifierLoss& a) {
   logits = like(logits);
   const Tensor dlogits = expect("y", a.y);
   run(plan::Gemm{plan::Gemm::Form::forward, a.x, a.table, logits});
-  run(plan::TokenLoss{logits, a.labels, a.loss_scale, logits, expect_sums(a.loss, 1), a.classes,
-                      a.tokens});
+  run(plan::SoftmaxLoss{logits, a.labels, a.loss_scale, logits, expect_sums(a.loss, 1), a.classes,
+                        a.tokens});
   run(plan::Convert{logits, dlogits});
   check_.afterwards.emplace_back(plan::ScaleTokens{a.y, a.factors, a.y});
 }

@@ -41,7 +41,9 @@ struct Convolution {
   int groups = 1;
 };
 
-// Flattens its input in channel, height, width order. Parameters: <name>.weight and <name>.bias.
+// Flattens its input in channel, height, width order. Unlike a Linear it is a convolution whose
+// window covers the image, so it takes any layout and a ReLU, and is never split or cast to fp8.
+// Parameters: <name>.weight and <name>.bias.
 struct Dense {
   std::optional<double> initial_deviation;  // He-normal when absent
 };

@@ -76,7 +76,7 @@ TEST(WholeStep, CatchesFaultsInATransformer) {
        })},
       {"a mean over too many tokens", "gradient slopes",
        [](Plan& plan) {
-         in_each<TokenLoss>([](auto& a) { a.tokens += a.tokens / 8; })(plan);
+         in_each<SoftmaxLoss>([](auto& a) { a.samples += a.samples / 8; })(plan);
          in_each<ClassifierLoss>([](auto& a) { a.tokens += a.tokens / 8; })(plan);
        }},
       {"no clipping", "whole step", in_each<AdamW>([](auto& a) { a.norm = a.learning_rate; })}};

@@ -65,7 +65,6 @@ template <class T>
 void execute(const Arena& arena, const plan::Convert& a);
 template <class T>
 void execute(const Arena& arena, const plan::Sgd& a);
-void execute(const Arena& arena, const plan::TokenLoss& a);
 void execute(const Arena& arena, const plan::GradientNorm& a);
 template <class T>
 void execute(const Arena& arena, const plan::AdamW& a);

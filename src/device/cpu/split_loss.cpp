@@ -30,10 +30,10 @@ void execute(const Arena& arena, const plan::SummarizeLogits& a) {
 }
 
 void execute(const Arena& arena, const plan::SplitTokenLoss& a) {
-  const plan::TokenLoss& own = a.share;
+  const plan::SoftmaxLoss& own = a.share;
   const auto labels = arena.read(own.labels), summaries = arena.read(a.summaries);
   const auto loss = arena.update(own.loss);
-  const double factor = arena.read(own.loss_scale)[0] / own.tokens;
+  const double factor = arena.read(own.loss_scale)[0] / own.samples;
   for (int t = 0; t < own.logits.n; ++t) {
     std::vector<double> log_sums;
     double of_label = 0;
@@ -42,7 +42,7 @@ void execute(const Arena& arena, const plan::SplitTokenLoss& a) {
       of_label += summaries(row, 1);
     }
     const double log_sum = log_sum_exp(log_sums);
-    loss[0] += (log_sum - of_label) / own.tokens;
+    loss[0] += (log_sum - of_label) / own.samples;
     const auto logits = arena.read(own.logits.rows(t, 1));
     const auto dlogits = arena.write(own.dlogits.rows(t, 1));
     const int label = static_cast<int>(labels[t]) - a.first;

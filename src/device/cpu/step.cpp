@@ -72,11 +72,6 @@ void execute(const Arena& arena, const plan::ScheduleRate& a) {
 }
 
 void execute(const Arena& arena, const plan::SoftmaxLoss& a) {
-  execute(arena, plan::TokenLoss{a.logits, a.labels, a.loss_scale, a.dlogits, a.loss, a.logits.c,
-                                 a.logits.n});
-}
-
-void execute(const Arena& arena, const plan::TokenLoss& a) {
   const auto labels = arena.read(a.labels), loss = arena.update(a.loss);
   const double scale = arena.read(a.loss_scale)[0];
   for (int n = 0; n < a.logits.n; ++n) {
@@ -87,10 +82,10 @@ void execute(const Arena& arena, const plan::TokenLoss& a) {
     const double of_label = logits[label];
     double total = 0;
     for (int c = 0; c < a.classes; ++c) total += dlogits[c] = std::exp(logits[c] - largest);
-    loss[0] += (std::log(total) + largest - of_label) / a.tokens;
+    loss[0] += (std::log(total) + largest - of_label) / a.samples;
     for (int c = 0; c < a.logits.c; ++c) {
       dlogits[c] =
-          c < a.classes ? scale * (dlogits[c] / total - (c == label ? 1 : 0)) / a.tokens : 0;
+          c < a.classes ? scale * (dlogits[c] / total - (c == label ? 1 : 0)) / a.samples : 0;
     }
   }
 }

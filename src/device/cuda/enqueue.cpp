@@ -158,11 +158,7 @@ class Launcher {
     kernels::schedule_rate(a.schedule, ints(a.step), floats(a.learning_rate), queue_);
   }
 
-  void operator()(const plan::SoftmaxLoss& a) const {
-    kernels::softmax_loss(
-        {view(a.logits), ints(a.labels), floats(a.loss_scale), view(a.dlogits), doubles(a.loss)},
-        queue_);
-  }
+  void operator()(const plan::SoftmaxLoss& a) const { kernels::softmax_loss(part(a), queue_); }
 
   void operator()(const plan::Fill& a) const { kernels::fill(view(a.y), a.value, queue_); }
 
@@ -272,8 +268,6 @@ class Launcher {
     kernels::scale_tokens(view(a.x), floats(a.factors), view(a.y), queue_);
   }
 
-  void operator()(const plan::TokenLoss& a) const { kernels::token_loss(part(a), queue_); }
-
   void operator()(const plan::SummarizeLogits& a) const {
     kernels::summarize_logits(view(a.logits), {ints(a.labels), a.first, a.classes},
                               floats(a.summary), queue_);
@@ -309,9 +303,9 @@ class Launcher {
     return arguments_of(c, context_);
   }
 
-  [[nodiscard]] kernels::TokenLoss part(const plan::TokenLoss& a) const {
+  [[nodiscard]] kernels::SoftmaxLoss part(const plan::SoftmaxLoss& a) const {
     return {view(a.logits),  view(a.dlogits), ints(a.labels), floats(a.loss_scale),
-            doubles(a.loss), a.classes,       a.tokens};
+            doubles(a.loss), a.classes,       a.samples};
   }
 
   [[nodiscard]] kernels::GradientSums part(const plan::GradientSums& s) const {

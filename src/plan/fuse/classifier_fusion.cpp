@@ -8,12 +8,12 @@ namespace {
 constexpr int kWidestClassifier = 2048;
 
 // The parts of the tokens share one tensor of logits, so a part's GEMMs are found by their places.
-void fuse_classifier(Rewriter& rewriter, Match<TokenLoss> loss) {
+void fuse_classifier(Rewriter& rewriter, Match<SoftmaxLoss> loss) {
   Draft& draft = rewriter.draft;
   const auto forward = rewriter.neighbour_of<Gemm>(loss.node, -1);
   const auto dgrad = rewriter.neighbour_of<Gemm>(loss.node, 1);
   const auto wgrad = rewriter.neighbour_of<Gemm>(loss.node, 2);
-  if (!forward || !dgrad || !wgrad) return;
+  if (!forward || !dgrad || !wgrad || loss->dlogits != loss->logits) return;
   const Tensor x = forward->a;
   if (x.type == DataType::f16 || x.c > kWidestClassifier) return;
   const ClassifierLoss both{x,
@@ -24,7 +24,7 @@ void fuse_classifier(Rewriter& rewriter, Match<TokenLoss> loss) {
                             draft.tensor(draft.master, x.n, {1}),
                             loss->loss,
                             loss->classes,
-                            loss->tokens};
+                            loss->samples};
   if (!draft.can_run(both) || !draft.fuses("classifier loss", x, both.y)) return;
   rewriter.merge(forward.node, loss.node, both);
 
@@ -38,7 +38,7 @@ void fuse_classifier(Rewriter& rewriter, Match<TokenLoss> loss) {
 }  // namespace
 
 void fuse_classifiers(Rewriter& rewriter) {
-  rewriter.for_each<TokenLoss>([&](auto loss) { fuse_classifier(rewriter, loss); });
+  rewriter.for_each<SoftmaxLoss>([&](auto loss) { fuse_classifier(rewriter, loss); });
 }
 
 }  // namespace scalebench::plan

@@ -230,12 +230,6 @@ class Description : public TransformerDescription {
     reads({{"step", a.step}});
     writes({{"learning_rate", a.learning_rate}});
   }
-  void describe(const SoftmaxLoss& a) {
-    kind = "softmax_loss";
-    reads({{"logits", a.logits}, {"labels", a.labels}, {"loss_scale", a.loss_scale}});
-    writes({{"dlogits", a.dlogits}});
-    updates({{"loss", a.loss}});
-  }
   void describe(const Fill& a) {
     kind = "fill";
     writes({{"y", a.y}});
@@ -378,7 +372,7 @@ const Attention* attention_of(const Action& action) {
 }
 
 bool is_loss(const Action& action) {
-  return std::holds_alternative<SoftmaxLoss>(action) || std::holds_alternative<TokenLoss>(action) ||
+  return std::holds_alternative<SoftmaxLoss>(action) ||
          std::holds_alternative<SplitTokenLoss>(action) ||
          std::holds_alternative<ClassifierLoss>(action);
 }

@@ -10,6 +10,7 @@
 #include "model/graph.hpp"
 #include "plan/ir/activation_operations.hpp"
 #include "plan/ir/parallelism.hpp"
+#include "plan/ir/softmax_loss.hpp"
 #include "plan/ir/tensor.hpp"
 #include "plan/ir/transformer_operations.hpp"
 
@@ -241,12 +242,6 @@ struct ScheduleRate {
 
 // ---- Loss and update
 
-// loss (f64) += mean cross-entropy; dlogits = loss_scale * its gradient.
-struct SoftmaxLoss {
-  Tensor logits, labels, loss_scale;
-  Tensor dlogits, loss;
-};
-
 struct Fill {
   Tensor y;
   double value = 0;
@@ -315,16 +310,17 @@ struct FinishStep {
 };
 
 template <class... More>
-using PlainOr = std::variant<
-    ConvForward, ConvDgrad, ConvWgrad, ChannelSums, Normalize, ReluGradient, NormalizeGradient,
-    ActivationGradient, ImageSums, Excite, ExciteGradient, ExciteWgrad, ScaleRows,
-    ScaleRowsGradient, FusedConv1x1, Transpose, FoldNorm, FoldNormGradient, MaxPool,
-    MaxPoolGradient, AveragePool, AveragePoolGradient, Randomize, DrawLabels, Dropout, DrawBatch,
-    ScheduleRate, SoftmaxLoss, Fill, Convert, Collective, FindOverflow, Sgd, FinishStep, Gemm, Gelu,
-    GeluGradient, LayerNorm, LayerNormGradient, Attention, AttentionGradient, EmbedTokens,
-    EmbedPatches, ScatterTokens, BatchSum, CopyTokens, TokenLoss, SummarizeLogits, SplitTokenLoss,
-    GradientNorm, AdamW, Quantize, TransposeFp8, UpdateScales, ClassifierLoss, ScaleTokens, SwiGlu,
-    SwiGluGradient, Rotate, RotateGradient, More...>;
+using PlainOr =
+    std::variant<ConvForward, ConvDgrad, ConvWgrad, ChannelSums, Normalize, ReluGradient,
+                 NormalizeGradient, ActivationGradient, ImageSums, Excite, ExciteGradient,
+                 ExciteWgrad, ScaleRows, ScaleRowsGradient, FusedConv1x1, Transpose, FoldNorm,
+                 FoldNormGradient, MaxPool, MaxPoolGradient, AveragePool, AveragePoolGradient,
+                 Randomize, DrawLabels, Dropout, DrawBatch, ScheduleRate, SoftmaxLoss, Fill,
+                 Convert, Collective, FindOverflow, Sgd, FinishStep, Gemm, Gelu, GeluGradient,
+                 LayerNorm, LayerNormGradient, Attention, AttentionGradient, EmbedTokens,
+                 EmbedPatches, ScatterTokens, BatchSum, CopyTokens, SummarizeLogits, SplitTokenLoss,
+                 GradientNorm, AdamW, Quantize, TransposeFp8, UpdateScales, ClassifierLoss,
+                 ScaleTokens, SwiGlu, SwiGluGradient, Rotate, RotateGradient, More...>;
 
 // Several actions as one kernel. It gives what its parts give when they run in order, so it has no
 // formula of its own. What passes from one part to the next is rounded, even if it is not stored.

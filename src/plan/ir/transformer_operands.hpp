@@ -128,8 +128,8 @@ class TransformerDescription : public OperandList {
     add(Access::read, std::min(1.0, 1.0 * a.y.h * a.y.w / (a.x.h * a.x.w)), {{"x", a.x}});
     writes({{"y", a.y}});
   }
-  void describe(const TokenLoss& a) {
-    kind = "token_loss";
+  void describe(const SoftmaxLoss& a) {
+    kind = "softmax_loss";
     reads({{"logits", a.logits}, {"labels", a.labels}, {"loss_scale", a.loss_scale}});
     writes({{"dlogits", a.dlogits}});
     updates({{"loss", a.loss}});

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "plan/ir/softmax_loss.hpp"
 #include "plan/ir/tensor.hpp"
 
 // The part of plan/ir/operations.hpp that only transformers use; its conventions hold here too.
@@ -194,17 +195,8 @@ struct CopyTokens {
   int first = 0;
 };
 
-// SoftmaxLoss for some of a pass's `tokens`, which are what it takes the mean over. Only the first
-// `classes` channels count: dlogits is 0 in the others. dlogits may be the logits themselves.
-struct TokenLoss {
-  Tensor logits, labels, loss_scale;
-  Tensor dlogits, loss;
-  int classes = 0;
-  int tokens = 0;
-};
-
-// The next two are a TokenLoss whose classes are split over several ranks. Here the first `classes`
-// channels of the logits are the classes from `first` on.
+// The next two are a SoftmaxLoss whose classes are split over several ranks. Here the first
+// `classes` channels of the logits are the classes from `first` on.
 
 // summary[t] = (log(the sum of exp(logits[t])), the label's logit or 0 if another rank has it), in
 // the master type.
@@ -216,13 +208,13 @@ struct SummarizeLogits {
 
 // `summaries` holds each rank's summary, one after another. Every rank adds the whole loss.
 struct SplitTokenLoss {
-  TokenLoss share;
+  SoftmaxLoss share;
   Tensor summaries;
   int first = 0;
 };
 
-// The TokenLoss of v = x . transpose(table), whose dlogits are y[t] * factors[t]. So no pass over y
-// is needed to divide it by its sums. With e = exp(v[t] - v[t][label]) and total = the sum of e:
+// The SoftmaxLoss of v = x . transpose(table), whose dlogits are y[t] * factors[t]. So no pass over
+// y is needed to divide it by its sums. With e = exp(v[t] - v[t][label]) and total = the sum of e:
 // y[t] = e, less total at the label, and factors[t] = loss_scale / tokens / total. These hold
 // a token's loss of up to 70, in a type with the range of fp32.
 struct ClassifierLoss {

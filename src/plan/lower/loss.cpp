@@ -75,7 +75,8 @@ Tensor add_cross_entropy(Draft& draft, const Tensor& logits, const StepOutcome& 
   draft.plan.buffers[logits.buffer].persistent = true;
   state.logits = logits;
   const Tensor dlogits = draft.like(logits);
-  draft.emit(SoftmaxLoss{logits, state.labels, state.loss_scale, dlogits, outcome.loss});
+  draft.emit(SoftmaxLoss{logits, state.labels, state.loss_scale, dlogits, outcome.loss, logits.c,
+                         logits.n});
   divide_among_ranks(draft, dlogits);
   return dlogits;
 }

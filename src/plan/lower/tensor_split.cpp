@@ -163,7 +163,7 @@ void draw_weights(Draft& draft, const Parameter& parameter, double deviation, st
   }
 }
 
-void add_token_loss(Draft& draft, const TokenLoss& loss, int first_class) {
+void add_token_loss(Draft& draft, const SoftmaxLoss& loss, int first_class) {
   if (group_size(draft) == 1) return draft.emit(loss);
   const Tensor summary = draft.tensor(draft.master, loss.logits.n, {2});
   const Tensor summaries = draft.tensor(draft.master, group_size(draft) * summary.n, {2});

@@ -62,6 +62,6 @@ void draw_weights(Draft& draft, const Parameter& parameter, double deviation, st
 // ---- Loss
 
 // Emits a loss whose logits are those of this rank's share of the vocabulary.
-void add_token_loss(Draft& draft, const TokenLoss& loss, int first_class);
+void add_token_loss(Draft& draft, const SoftmaxLoss& loss, int first_class);
 
 }  // namespace scalebench::plan

@@ -66,15 +66,12 @@ double forward_loss(Executable& executable) {
   for (std::size_t i = 0;; ++i) {
     executable.run_operation(i);
     const plan::Action& action = executable.plan().operations[i].action;
-    if (const auto* end = std::get_if<plan::SoftmaxLoss>(&action)) {
-      return read_tensor(executable, end->loss).front();
-    }
-    // It is the last part of the tokens if it ends where the labels do.
+    // It is the last part of the samples if it ends where the labels do.
     const auto is_last = [&](const auto* part) {
       return part != nullptr && part->labels.offset + part->labels.stored_bytes() ==
                                     executable.plan().state.labels.stored_bytes();
     };
-    if (const auto* part = std::get_if<plan::TokenLoss>(&action); is_last(part)) {
+    if (const auto* part = std::get_if<plan::SoftmaxLoss>(&action); is_last(part)) {
       return read_tensor(executable, part->loss).front();
     }
     if (const auto* part = std::get_if<plan::ClassifierLoss>(&action); is_last(part)) {

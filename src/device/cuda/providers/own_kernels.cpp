@@ -164,7 +164,8 @@ std::optional<LinearGemm> linear_gemm_of(const plan::Action& action, const Launc
   using Result = Convolution::Result;
   const auto* gemm = std::get_if<plan::Gemm>(&action);
   if (gemm == nullptr || !gemm->b.dense() || !gemm->y.dense()) return {};
-  const plan::Gemm bare{gemm->form, gemm->a, gemm->b, gemm->y, gemm->bias};
+  plan::Gemm bare{gemm->form, gemm->a, gemm->b, gemm->y, gemm->bias};
+  if (gemm->form == plan::Gemm::Form::forward) bare.addend = gemm->addend;
   if (operands_of(action).size() != operands_of(bare).size()) return {};
   const kernels::View a = context.view(gemm->a);
   const kernels::View b = context.view(gemm->b);
@@ -173,7 +174,9 @@ std::optional<LinearGemm> linear_gemm_of(const plan::Action& action, const Launc
   if (gemm->form == plan::Gemm::Form::wgrad) return {{Result::weights, {window, b, y, a}}};
   if (y.type != a.type) return {};
   if (gemm->form == plan::Gemm::Form::dgrad) return {{Result::x, {window, y, b, a}}};
-  return {{Result::y, {window, a, b, y}, {.bias = context.view(gemm->bias)}}};
+  return {{Result::y,
+           {window, a, b, y},
+           {.bias = context.view(gemm->bias), .addend = context.view(gemm->addend)}}};
 }
 
 void sum_into(const kernels::View& dw, const LaunchContext& context,

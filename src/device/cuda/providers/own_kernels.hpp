@@ -70,7 +70,7 @@ std::optional<OwnConvolution> convolution_of(const plan::Action& action,
 std::optional<OwnConvolution> activated_convolution_of(const plan::Action& action,
                                                        const LaunchContext& context);
 
-// A Gemm with at most a bias, as a 1x1 convolution over the tokens.
+// A Gemm with at most a bias and a residual add, as a 1x1 convolution over the tokens.
 struct LinearGemm {
   Convolution::Result result;
   kernels::ConvOperands operands;
