@@ -83,12 +83,12 @@ Matmul::Matmul(const Shape& shape, plan::Precision precision)
       b_(layout_of(shape.b, shape.batch)),
       y_(layout_of(shape.y, shape.batch)),
       alignment_(shape.alignment),
-      allows_tensor_cores_(plan::allows_tensor_cores(precision)) {
-  const bool tf32 = precision == plan::Precision::tf32;
+      allows_tensor_cores_(plan::allows_tensor_cores(precision)),
+      tf32_(precision == plan::Precision::tf32) {
   cublasLtMatmulDesc_t description = nullptr;
   check_cublas(
       cublasLtMatmulDescCreate(
-          &description, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F),
+          &description, tf32_ ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F),
       "cublasLtMatmulDescCreate");
   description_.reset(description);
   if (shape.b.transposed) set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
@@ -133,7 +133,8 @@ std::vector<Matmul::Choice> Matmul::choices(StreamContext& stream_context) const
       kListed, results.data(), &count);
   std::vector<Choice> found;
   for (int place = 0; status == CUBLAS_STATUS_SUCCESS && place < count; ++place) {
-    const Choice choice{results[place], place, uses_tensor_cores(results[place].algo)};
+    // cuBLAS 13.1 does not flag its tf32 algorithms for Hopper as using tensor cores.
+    const Choice choice{results[place], place, tf32_ || uses_tensor_cores(results[place].algo)};
     if ((allows_tensor_cores_ || !choice.tensor_cores) && !is_faulty(choice.algorithm.algo)) {
       found.push_back(choice);
     }

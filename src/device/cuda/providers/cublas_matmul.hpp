@@ -67,6 +67,7 @@ class Matmul {
   Layout a_, b_, y_;
   std::uint32_t alignment_;
   bool allows_tensor_cores_;
+  bool tf32_;
 };
 
 }  // namespace scalebench::device::cuda
