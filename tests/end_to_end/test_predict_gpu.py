@@ -1,13 +1,14 @@
 """predict --gpu, from a real H100's profile and from the catalogue alone."""
 
 import re
+import shutil
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
 import h5py
 import pytest
-from conftest import Program
+from conftest import ROOT, Program
 from figures import FIXTURES, rows_of, write_csv
 
 PROFILE = FIXTURES / "h100-explain.h5"
@@ -53,20 +54,42 @@ def test_slower_memory_is_never_asked_for_more_than_it_has(scalebench: Program) 
 
 
 def test_an_h100_predicts_an_h200(scalebench: Program) -> None:
-    header, *lines = (FIXTURES / "h100_and_h200.csv").read_text().splitlines(keepends=True)
-    (scalebench.folder / "h100.csv").write_text(header + "".join(x for x in lines if "H100" in x))
-    rows = rows_of(scalebench, "show", FIXTURES / "h100_and_h200.csv")
-    measured = by_work([row for row in rows if "H200" in row["gpu"]])
-    errors = [
-        row["images_per_sec"] / measured[work]["images_per_sec"] - 1
-        for work, row in by_work(predicted(scalebench, "h100.csv", "--gpu", "H200")).items()
-    ]
+    def rates(rows: list[dict[str, Any]]) -> dict[tuple[str, str, int], float]:
+        return {
+            (row["model"], row["precision"], row["batch_size"]): row["images_per_sec"]
+            for row in rows
+            if "H200" in row["gpu"]
+        }
+
+    shutil.copy(ROOT / "configs/reference.h5", scalebench.folder / "h100.h5")
+    with h5py.File(scalebench.folder / "h100.h5", "r+") as file:
+        for curve in list(file["curves"].values()):
+            if "H200" in curve.attrs["gpu"]:
+                del file[curve.name]
+    measured = rates(rows_of(scalebench, "show", "reference"))
+    from_h100 = rates(predicted(scalebench, "h100.h5", "--gpu", "H200"))
+    errors = [from_h100[work] / rate - 1 for work, rate in measured.items()]
     print(*(f"{error:+.1%}" for error in errors))
-    assert len(errors) == 8 and mean(map(abs, errors)) < 0.05
+    assert {"resnet50", "gpt2", "llama3.2-1b", "vit_b_16"} <= {model for model, *_ in measured}
+    assert 0 < mean(map(abs, errors)) < 0.05
     # With its own rows, the nearest card is the H200 itself.
-    own = by_work(predicted(scalebench, FIXTURES / "h100_and_h200.csv", "--gpu", "H200"))
-    for work, row in measured.items():
-        assert own[work]["images_per_sec"] == pytest.approx(row["images_per_sec"])
+    own = rates(predicted(scalebench, "reference", "--gpu", "H200"))
+    assert {work: own[work] for work in measured} == pytest.approx(measured)
+
+
+def test_a_network_loses_to_older_kernels_what_it_lost_on_the_h100(scalebench: Program) -> None:
+    def share(model: str) -> float:
+        ours = {"gpu": "H100", "precision": "fp16", "framework": "scalebench", "source": "measured"}
+        rates = []
+        for kernels in ("hopper", "volta"):
+            point = ours | {"model": model, "rate": 10_000, "kernel_generation": kernels}
+            file = write_csv(scalebench, "in.csv", point)
+            rates += [row["images_per_sec"] for row in predicted(scalebench, file, "--gpu", "V100")]
+        return rates[0] / rates[1]
+
+    assert share("mobilenet_v2") > 0.95
+    assert share("resnet50") < 0.8
+    assert share("resnet50") < share("googlenet") < share("mobilenet_v2")
 
 
 def test_an_older_card_gets_the_rate_of_the_kernels_that_it_would_run(scalebench: Program) -> None:

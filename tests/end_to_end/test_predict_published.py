@@ -100,20 +100,30 @@ def test_one_run_of_a_language_model_predicts_its_other_layouts(scalebench: Prog
     assert len(parts["all"].errors) == 25 and mean(parts["all"].errors) < 0.12
 
 
-@pytest.mark.parametrize(
-    ("job", "tokens_per_sec", "gib"),
-    [
-        ("gpt2:layers=32:width=4096 --batch-size 8 --sequence-length 1024", 114_592, 47.0),
-        ("llama3.1-8b --batch-size 1 --sequence-length 8192", 87_565, 53.5),
-    ],
-)
-def test_it_agrees_with_what_simulate_gave_on_an_h100(
-    scalebench: Program, job: str, tokens_per_sec: float, gib: float
-) -> None:
-    start = {"gpu": "H100", "gpus": 1, "framework": "scalebench", "source": "measured"}
-    start |= {"model": "gpt2", "precision": "bf16", "batch_size": 32, "sequence_length": 1024}
-    options = f"--model {job} --precision bf16 --shard full --gpu-counts 8".split()
-    row = predicted_from(scalebench, start | {"tokens_per_sec": 623_719}, *options)[-1]
-    print(f"{row['tokens_per_sec'] / tokens_per_sec - 1:+.1%}")
-    assert row["tokens_per_sec"] == pytest.approx(tokens_per_sec, rel=0.05)
-    assert row["memory_bytes"] == pytest.approx(gib * 2**30, rel=0.03)
+def predicted_for_an_h100(scalebench: Program, source: str) -> list[tuple[Row, Row]]:
+    """Each of our own runs that `reference` lacks, with its prediction from `reference`."""
+    pairs = []
+    for rows in tables("h100_language_models.csv", "source"):
+        for row in (row for row in rows if row["source"] == source):
+            work = ["--model", row["model"], "--precision", row["precision"], *layout_of(row)]
+            work += ["--sequence-length", row["sequence_length"], "--gpu", "H100"]
+            pairs.append((row, rows_of(scalebench, "predict", "reference", *work)[-1]))
+    return pairs
+
+
+def test_it_agrees_with_what_simulate_gave_on_an_h100(scalebench: Program) -> None:
+    pairs = predicted_for_an_h100(scalebench, "simulated")
+    assert len(pairs) == 3
+    for row, predicted in pairs:
+        ratio = predicted["tokens_per_sec"] / float(row["tokens_per_sec"])
+        print(f"{row['model']}: {ratio - 1:+.1%}")
+        assert ratio == pytest.approx(1, abs=0.05)
+        assert predicted["memory_bytes"] == pytest.approx(float(row["gib"]) * 2**30, rel=0.03)
+
+
+def test_the_reference_predicts_other_language_models_on_its_card(scalebench: Program) -> None:
+    errors = Errors()
+    for row, predicted in predicted_for_an_h100(scalebench, "measured"):
+        errors.add(predicted, float(row["tokens_per_sec"]) / int(row["sequence_length"]))
+    print(errors)
+    assert len(errors.errors) == 14 and mean(errors.errors) < 0.07 and mean(errors.in_range) > 0.8

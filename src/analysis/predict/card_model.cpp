@@ -92,6 +92,7 @@ double CardModel::arithmetic_ms(const OperationCost& cost, const Pace& pace) con
     case Arithmetic::winograd:
       return tensor_cores_ ? ms : ms / kWinogradGain;
     case Arithmetic::usual:
+    case Arithmetic::update:
       break;
   }
   return ms;
@@ -101,7 +102,8 @@ double CardModel::arithmetic_ms(const OperationCost& cost, const Pace& pace) con
 double CardModel::ms(const OperationCost& cost, const Pace& pace) const {
   const double memory = pace.traffic * cost.bytes * ms_per_byte_;
   const double arithmetic = arithmetic_ms(cost, pace);
-  return pace.scale * (kOperationMs + std::sqrt(memory * memory + arithmetic * arithmetic));
+  const double scale = pace.scale * (cost.arithmetic == Arithmetic::update ? pace.update : 1);
+  return scale * (kOperationMs + std::sqrt(memory * memory + arithmetic * arithmetic));
 }
 
 double CardModel::least_ms(const OperationCost& cost) const {

@@ -24,7 +24,7 @@ struct CardConstants {
   double traffic_exponent = 1.15;
 };
 
-enum class Arithmetic : std::uint8_t { usual, fp8, attention, winograd };
+enum class Arithmetic : std::uint8_t { usual, fp8, attention, winograd, update };
 
 struct OperationCost {
   double flops = 0;
@@ -42,6 +42,7 @@ struct Pace {
   double scale = 1;        // of every time
   double traffic = 1;      // its bytes over those of a Plan with no fusion
   double attention = 1.6;  // the time of a FLOP in attention over that of one in a GEMM
+  double update = 1;       // of the optimizer's time, which fusion does not shorten
 };
 
 // Throws InputError, naming the card and the figure, if the model cannot be made of it.

@@ -41,26 +41,28 @@ constexpr double kMostOfPeak = 0.95;
 // Another program may keep fewer activations than our Plan does.
 constexpr double kOtherProgramsMemory = 0.75;
 
-// Gives attention the share of the step that it has in the profile.
-Pace with_attention_of(const Point& profiled, const StepModel& step) {
-  Pace pace;
-  std::array<double, 2> measured{};  // the rest, and attention
+// Gives attention and the update the shares of the step that they have in the profile.
+Pace with_shares_of(const Point& profiled, const StepModel& step, Pace pace) {
+  const auto part_of = [](bool attention, bool update) { return attention ? 1 : update ? 2 : 0; };
+  std::array<double, 3> measured{};
   for (const LayerRecord& layer : profiled.layers) {
-    measured.at(layer.operation.starts_with("attention") ? 1 : 0) +=
+    measured.at(part_of(layer.operation.starts_with("attention"), layer.phase == "update")) +=
         std::fmax(layer.milliseconds, 0);
   }
-  for (int round = 0; round < 4 && measured[0] * measured[1] > 0; ++round) {
-    std::array<double, 2> modelled{};
-    for (const Outline::Pass& pass : step.outline->passes) {
-      for (const Outline::Operation& operation : pass.operations) {
-        modelled.at(operation.cost.arithmetic == Arithmetic::attention ? 1 : 0) +=
-            operation.beside ? 0 : pass.count * step.card.ms(operation.cost, pace);
-      }
+  std::array<double, 3> modelled{};
+  for (const Outline::Pass& pass : step.outline->passes) {
+    for (const Outline::Operation& operation : pass.operations) {
+      const Arithmetic kind = operation.cost.arithmetic;
+      modelled.at(part_of(kind == Arithmetic::attention, kind == Arithmetic::update)) +=
+          operation.beside ? 0 : pass.count * step.card.ms(operation.cost, pace);
     }
-    if (!(modelled[1] > 0)) break;
-    const double wanted = measured[1] / measured[0] * modelled[0];
-    pace.attention = std::clamp(pace.attention * wanted / modelled[1], 0.8, 4.0);
   }
+  const auto correction = [&](int part) {
+    const double ratio = measured.at(part) / measured[0] * modelled[0] / modelled.at(part);
+    return std::isnormal(ratio) ? ratio : 1;
+  };
+  pace.attention = std::clamp(pace.attention * correction(1), 0.8, 4.0);
+  pace.update = std::clamp(pace.update * correction(2), 0.25, 4.0);
   return pace;
 }
 
@@ -81,9 +83,13 @@ Pace pace_of(const Start& start, const Outline& outline, links::Fabric fabric,
   const StepModel step{&outline, CardModel(start.card, start.training.curve.precision, constants),
                        point.gpus, fabric, assumptions};
   // How far the rate is from the model says something of the program only if both are known.
-  const auto pace = step.pace_for(
-      1000 * start.training.samples(point.gpus) / start.rate.value, with_attention_of(point, step),
-      start.rated && start.traits.known ? constants.traffic_exponent : 0);
+  const double exponent = start.rated && start.traits.known ? constants.traffic_exponent : 0;
+  const double step_ms = 1000 * start.training.samples(point.gpus) / start.rate.value;
+  auto pace = step.pace_for(step_ms, {}, exponent);
+  // The shares move the traffic, and the traffic moves the shares.
+  for (int round = 0; round < 6 && pace && !point.layers.empty(); ++round) {
+    pace = step.pace_for(step_ms, with_shares_of(point, step, *pace), exponent);
+  }
   if (pace) return *pace;
   const bool spans_nodes = point.gpus > fabric.gpus_per_node;
   throw InputError(fmt::format("its rate on {} GPUs is more than {} allows; give its {}",
@@ -138,7 +144,8 @@ double Forecast::rate_factor(const Training& training) const {
   if (generation && !start_->traits.transformer &&
       runs_on_tensor_cores(start_->card, own.precision) &&
       runs_on_tensor_cores(machines_.card, wanted.precision)) {
-    factor *= share_of_generation(*generation) / share_of_generation(generation_of(*start_));
+    factor *= share_of_generation(*generation, own.model) /
+              share_of_generation(generation_of(*start_), own.model);
   }
   return factor;
 }
@@ -188,9 +195,10 @@ void Forecast::set_rate(const Training& training, const Outline& outline, Point&
   // The start's own rate stands, whatever the ratings say.
   const double least_ms = start_->rated && doubt > 0 ? step.least_ms() : 0;
   // A start's GEMMs may borrow the power that its other operations leave. A step of little else
-  // cannot.
-  const bool other_model = training.curve.model != start_->training.curve.model;
-  const double floor_ms = std::max(least_ms / kMostOfPeak, other_model ? step.sustained_ms() : 0);
+  // cannot. Only a profile on this chip shows how fast those GEMMs were.
+  const bool is_shown = training.curve.model == start_->training.curve.model ||
+                        (has_profile(*start_->point) && is_same_chip(start_->card, machines_.card));
+  const double floor_ms = std::max(least_ms / kMostOfPeak, is_shown ? 0 : step.sustained_ms());
   const double samples = 1000 * training.samples(point.gpus);
 
   std::array<double, 3> rates{};

@@ -42,6 +42,7 @@ bool is_replicated(const results::Parallelism& layout) {
 }
 
 Arithmetic arithmetic_of(const plan::Operation& operation) {
+  if (operation.phase == plan::Phase::update) return Arithmetic::update;
   if (operation.flops == 0) return Arithmetic::usual;
   if (plan::attention_of(operation.action) != nullptr) return Arithmetic::attention;
   const auto transforms = [](const auto& action) {

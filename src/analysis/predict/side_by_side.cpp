@@ -40,12 +40,18 @@ const std::vector<RateShare>& rate_shares() {
 
 }  // namespace
 
-double share_of_generation(plan::Generation generation) {
-  std::vector<double> shares;
+double share_of_generation(plan::Generation generation, const std::string& model) {
+  if (generation != plan::Generation::volta && generation != plan::Generation::ampere) return 1;
+  // Ampere is at least as fast as Volta, which stands in where only it was measured.
+  std::map<std::string, double> of_model;
   for (const auto& [curve, share] : rate_shares()) {
-    if (curve.kernels == name_of(generation)) shares.push_back(share);
+    if (curve.kernels != "volta" && curve.kernels != name_of(generation)) continue;
+    of_model[curve.model] = std::max(of_model[curve.model], share);
   }
-  return shares.empty() ? 1 : results::geometric_mean(shares);
+  if (of_model.contains(model)) return of_model.at(model);
+  std::vector<double> shares;
+  for (const auto& [name, share] : of_model) shares.push_back(share);
+  return results::geometric_mean(shares);
 }
 
 std::string pytorch_notice(const std::map<std::string, bool>& models) {

@@ -9,9 +9,9 @@
 // kernels and with PyTorch.
 namespace scalebench::analysis {
 
-// A CNN's rate on tensor cores with these kernels, over its rate with the card's own. 1 for a
-// generation that was not measured so.
-double share_of_generation(plan::Generation generation);
+// A CNN's rate on tensor cores with these kernels, over its rate with the card's own. A model that
+// was not measured so gets the mean of those that were.
+double share_of_generation(plan::Generation generation, const std::string& model);
 
 // What PyTorch gave on these models or, if it ran none of them, on others of their kind. Each
 // name comes with whether it is a language model's.

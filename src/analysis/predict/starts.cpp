@@ -119,7 +119,10 @@ double work_distance(const Start& start, const Training& training, const Network
     const auto is_half = [](const Curve& one) { return one.precision.ends_with("16"); };
     distance += is_half(own) && is_half(wanted) ? 4 : 20;
   }
-  distance += 8 * log_distance(start.training.batch_size, training.batch_size);
+  const auto size_of = [](const Training& one) {  // a language model's batch counts in tokens
+    return 1.0 * one.batch_size * one.curve.sequence_length.value_or(1);
+  };
+  distance += 8 * log_distance(size_of(start.training), size_of(training));
   distance += 8 * log_distance(own.sequence_length.value_or(1), wanted.sequence_length.value_or(1));
   distance += own.image_size == wanted.image_size ? 0 : 0.1;
   distance += own.parallelism == wanted.parallelism ? 0 : 8;

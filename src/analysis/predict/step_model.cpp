@@ -94,9 +94,10 @@ double StepModel::ms(const Pace& pace) const { return total_ms(time(pace)); }
 
 std::optional<Pace> StepModel::pace_for(double step_ms, const Pace& like,
                                         double traffic_exponent) const {
-  const double modelled_ms = compute_ms({.attention = like.attention});
+  const Pace shares{.attention = like.attention, .update = like.update};
+  const double modelled_ms = compute_ms(shares);
   const auto pace_at = [&](double wanted_compute_ms) {
-    Pace pace{.attention = like.attention};
+    Pace pace = shares;
     pace.traffic = std::clamp(std::pow(wanted_compute_ms / modelled_ms, traffic_exponent),
                               kLeastTraffic, kMostTraffic);
     pace.scale = wanted_compute_ms / compute_ms(pace);

@@ -37,7 +37,7 @@ struct StepModel {
   [[nodiscard]] double sustained_ms() const;
 
   // The pace at which the step takes this long, if the links allow any. It keeps the `attention`
-  // of `like`. CardConstants explains the exponent.
+  // and the `update` of `like`. CardConstants explains the exponent.
   [[nodiscard]] std::optional<Pace> pace_for(double step_ms, const Pace& like,
                                              double traffic_exponent) const;
 };
