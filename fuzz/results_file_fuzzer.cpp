@@ -40,7 +40,10 @@ struct Editor {
     std::memcpy(&number, value.data(), sizeof number);
     std::memcpy(&whole, value.data(), sizeof whole);
     if constexpr (std::is_enum_v<T>) {
-      member = static_cast<T>((whole & 0xff) % (std::same_as<T, results::Scaling> ? 2 : 4));
+      constexpr int kNamed = std::same_as<T, results::Scaling> ? 2
+                             : std::same_as<T, results::Shard> ? 3
+                                                               : 4;
+      member = static_cast<T>((whole & 0xff) % kNamed);
     } else if constexpr (results::Textual<T>) {
       member = value.substr(0, value.find('\0'));
     } else if constexpr (results::Numeric<T>) {
