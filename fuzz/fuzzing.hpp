@@ -1,11 +1,11 @@
 #pragma once
 
 #include <fmt/format.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdint>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <string>
 #include <string_view>
@@ -24,9 +24,11 @@ inline std::string_view text_of(const std::uint8_t* data, std::size_t size) {
   return {reinterpret_cast<const char*>(data), size};
 }
 
-// The path of a file in memory that now holds these bytes.
+// The path of a file that now holds these bytes. HDF5 cannot open a file that has no name.
 inline std::string file_of(std::string_view bytes) {
-  static const std::string path = fmt::format("/proc/self/fd/{}", memfd_create("input", 0));
+  static const std::string path =
+      std::filesystem::temp_directory_path() / fmt::format("scalebench-fuzz-{}", getpid());
+  [[maybe_unused]] static const int removal = std::atexit([] { unlink(path.c_str()); });
   std::ofstream(path, std::ios::binary) << bytes;
   return path;
 }

@@ -90,6 +90,8 @@ std::optional<results::Results> edited_and_read(std::string_view edits) {
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  static const bool reads = edited_and_read("").has_value();
+  fuzzing::require(reads, "a sound file is read");
   const std::string_view bytes = fuzzing::text_of(data, size);
   try {
     const auto read = bytes.starts_with("\x89HDF") ? results::load(fuzzing::file_of(bytes))
