@@ -189,6 +189,21 @@ def test_the_reference_has_profiles_and_names_no_machine(scalebench: Program, ro
     assert not re.search(rb"GPU-[0-9a-f]{8}|/(home|root|tmp|Users)/", stored)
 
 
+def test_the_reference_has_a_profile_of_each_case_of_its_config(scalebench: Program) -> None:
+    cases = re.findall(r'"(\S+ \w+ \d+)"', (ROOT / "configs/reference.toml").read_text())
+    layers = rows_of(scalebench, "show", "reference", "--by", "layer")
+    profiled = {
+        "{model} {precision} {batch_size}".format(**row) for row in layers if "H100" in row["label"]
+    }
+    assert cases and profiled == set(cases)
+
+
+def test_the_references_diagnosis_is_brief_and_names_the_card(scalebench: Program) -> None:
+    text = " ".join(scalebench("show", "reference").stdout.split())
+    assert "are bound mostly by memory traffic" in text and "such operations take" not in text
+    assert "the NVIDIA H100 80GB HBM3 ran at" in text
+
+
 def test_the_references_config_measures_its_cases(scalebench: Program) -> None:
     cases = ["--cases", "resnet20 fp32 2,resnet20 fp16 4,resnet56 fp32 3"]
     options = "--config reference --device cpu --explain=false --duration 0 --steps 2 --warmup 0"

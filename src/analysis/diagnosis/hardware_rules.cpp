@@ -194,9 +194,12 @@ Findings held_back_clocks(const results::Results& results) {
         const bool fault = is_throttled_by_a_fault(point, gpu);
         if (std::pair(!fault, share) >= worst) continue;
         worst = {!fault, share};
+        // The shipped results name no machine.
+        const std::string card =
+            gpu.uuid.empty() ? "the " + gpu.name : gpu.uuid + " on " + gpu.host;
         findings = {{"throttling",
-                     fmt::format("During {}, {} on {} ran at {:.0f} of its {:.0f} MHz. {}",
-                                 point_name(curve, point), gpu.uuid, gpu.host, gpu.sm_clock_mhz,
+                     fmt::format("During {}, {} ran at {:.0f} of its {:.0f} MHz. {}",
+                                 point_name(curve, point), card, gpu.sm_clock_mhz,
                                  gpu.max_sm_clock_mhz, throttling_cause(gpu, fault)),
                      fault}};
       }

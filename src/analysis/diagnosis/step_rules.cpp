@@ -108,14 +108,15 @@ Findings what_bounds_the_step(const results::Results& results) {
   }
   Findings findings;
   for (const auto& [bottleneck, names] : steps) {
+    const std::string brief = fmt::format(
+        "{} {} bound mostly by {}. {}", fmt::join(works[bottleneck], ", "),
+        works[bottleneck].size() == 1 ? "is" : "are", bottleneck->name, bottleneck->advice);
+    const std::string full =
+        fmt::format("The step is bound mostly by {} in {}. {}", bottleneck->name,
+                    fmt::join(names, "; "), bottleneck->advice);
+    constexpr std::size_t kMostDetailed = 4;  // more would make one sentence fill the screen
     findings.push_back(
-        {"bound",
-         fmt::format("The step is bound mostly by {} in {}. {}", bottleneck->name,
-                     fmt::join(names, "; "), bottleneck->advice),
-         false, std::nullopt,
-         fmt::format("{} {} bound mostly by {}. {}", fmt::join(works[bottleneck], ", "),
-                     works[bottleneck].size() == 1 ? "is" : "are", bottleneck->name,
-                     bottleneck->advice)});
+        {"bound", names.size() > kMostDetailed ? brief : full, false, std::nullopt, brief});
   }
   return findings;
 }
