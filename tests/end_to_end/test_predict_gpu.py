@@ -77,6 +77,18 @@ def test_an_h100_predicts_an_h200(scalebench: Program) -> None:
     assert {work: own[work] for work in measured} == pytest.approx(measured)
 
 
+def test_an_h100s_rates_with_no_profile_predict_an_h200(scalebench: Program) -> None:
+    header, *lines = (FIXTURES / "h100_and_h200.csv").read_text().splitlines(keepends=True)
+    (scalebench.folder / "h100.csv").write_text(header + "".join(x for x in lines if "H100" in x))
+    rows = rows_of(scalebench, "show", FIXTURES / "h100_and_h200.csv")
+    measured = by_work([row for row in rows if "H200" in row["gpu"]])
+    errors = [
+        row["images_per_sec"] / measured[work]["images_per_sec"] - 1
+        for work, row in by_work(predicted(scalebench, "h100.csv", "--gpu", "H200")).items()
+    ]
+    assert len(errors) == 8 and mean(map(abs, errors)) < 0.05
+
+
 def test_a_network_loses_to_older_kernels_what_it_lost_on_the_h100(scalebench: Program) -> None:
     def share(model: str) -> float:
         ours = {"gpu": "H100", "precision": "fp16", "framework": "scalebench", "source": "measured"}

@@ -121,6 +121,16 @@ def test_it_agrees_with_what_simulate_gave_on_an_h100(scalebench: Program) -> No
         assert predicted["memory_bytes"] == pytest.approx(float(row["gib"]) * 2**30, rel=0.03)
 
 
+def test_one_rate_with_no_profile_predicts_a_simulated_llama(scalebench: Program) -> None:
+    start = {"gpu": "H100", "gpus": 1, "framework": "scalebench", "source": "measured"}
+    start |= {"model": "gpt2", "precision": "bf16", "batch_size": 32, "sequence_length": 1024}
+    job = "--model llama3.1-8b --batch-size 1 --sequence-length 8192 --precision bf16"
+    options = f"{job} --shard full --gpu-counts 8".split()
+    row = predicted_from(scalebench, start | {"tokens_per_sec": 623_719}, *options)[-1]
+    assert row["tokens_per_sec"] == pytest.approx(87_565, rel=0.05)
+    assert row["memory_bytes"] == pytest.approx(53.5 * 2**30, rel=0.03)
+
+
 def test_the_reference_predicts_other_language_models_on_its_card(scalebench: Program) -> None:
     errors = Errors()
     for row, predicted in predicted_for_an_h100(scalebench, "measured"):
