@@ -76,11 +76,6 @@ struct Row {
   int stored, classes;
 };
 
-__device__ int own_label(const SplitLabels& labels) {
-  const int label = labels.labels[blockIdx.x] - labels.first;
-  return label >= 0 && label < labels.classes ? label : -1;
-}
-
 template <class T, int V>
 __global__ void __launch_bounds__(kMostThreads) softmax_loss_kernel(SoftmaxLoss a) {
   griddep_wait();
@@ -92,12 +87,12 @@ __global__ void __launch_bounds__(kMostThreads) softmax_loss_kernel(SoftmaxLoss 
 
 template <class T, int V>
 __global__ void __launch_bounds__(kMostThreads)
-    summarize_logits_kernel(View logits, SplitLabels labels, float* summary) {
+    summarize_logits_kernel(View logits, TokenRows labels, float* summary) {
   griddep_wait();
-  const Row<T, V> row(logits, labels.classes);
+  const Row<T, V> row(logits, labels.rows);
   const ExponentialSum sum = row.sum();
   if (threadIdx.x != 0) return;
-  const int label = own_label(labels);
+  const int label = labels.row(blockIdx.x);
   summary[2 * blockIdx.x] = sum.largest + logf(sum.total);
   summary[2 * blockIdx.x + 1] = label < 0 ? 0 : static_cast<float>(row.logits[label]);
 }
@@ -115,7 +110,8 @@ __global__ void __launch_bounds__(kMostThreads)
     sum.total += __expf(all[i].x - sum.largest);
     of_label += all[i].y;
   }
-  Row<T, V>(a.logits, a.classes).finish(a, sum, own_label({a.labels, first, a.classes}), of_label);
+  const TokenRows labels{a.labels, first, a.classes};
+  Row<T, V>(a.logits, a.classes).finish(a, sum, labels.row(blockIdx.x), of_label);
 }
 
 // kernel_for(value, pack) gives the kernel for that storage type and that V.
@@ -142,7 +138,7 @@ void softmax_loss(const SoftmaxLoss& a, const Queue& queue) {
       a.logits, queue, a);
 }
 
-void summarize_logits(const View& logits, const SplitLabels& labels, float* summary,
+void summarize_logits(const View& logits, const TokenRows& labels, float* summary,
                       const Queue& queue) {
   launch_on_rows(
       [](auto value, auto pack) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/common/token_rows.hpp"
 #include "kernels/common/view.hpp"
 
 namespace scalebench::kernels {
@@ -16,13 +17,7 @@ struct SoftmaxLoss {
 
 void softmax_loss(const SoftmaxLoss& a, const Queue& queue);
 
-// Labels, for logits that have only the classes [first, first + classes) of a vocabulary.
-struct SplitLabels {
-  const int* labels;
-  int first, classes;
-};
-
-void summarize_logits(const View& logits, const SplitLabels& labels, float* summary,
+void summarize_logits(const View& logits, const TokenRows& labels, float* summary,
                       const Queue& queue);
 void split_token_loss(const SoftmaxLoss& a, int first, const View& summaries, const Queue& queue);
 

@@ -51,9 +51,9 @@ __global__ void embed_tokens_kernel(TokenRows tokens, const float* table, const 
   griddep_wait();
   const Place at(y);
   if (!at.inside) return;
-  const int row = tokens.tokens[at.row] - tokens.first;
+  const int row = tokens.row(at.row);
   const float zeros[V]{};
-  if (row < 0 || row >= tokens.rows) return store(at.in<T>(y, at.token), zeros);
+  if (row < 0) return store(at.in<T>(y, at.token), zeros);
   store_with_position<T>(at, table + row * y.c + at.channel, positions, y);
 }
 
@@ -72,8 +72,8 @@ __global__ void scatter_tokens_kernel(TokenRows tokens, View dy, float* dtable) 
   griddep_wait();
   const unsigned i = blockIdx.x * kThreads + threadIdx.x;
   if (i >= static_cast<unsigned>(dy.elements())) return;
-  const int row = tokens.tokens[i / dy.c] - tokens.first;
-  if (row < 0 || row >= tokens.rows) return;
+  const int row = tokens.row(i / dy.c);
+  if (row < 0) return;
   atomicAdd(dtable + row * dy.c + i % dy.c, static_cast<float>(dy.as<T>()[i]));
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/common/token_rows.hpp"
 #include "kernels/common/view.hpp"
 
 // A transformer's kernels. src/plan/ir/transformer_operations.hpp has their formulas. Views are
@@ -84,12 +85,6 @@ void transpose_fp8(const View& x, const View& y, const Queue& queue);
 void update_scales(float* slots, int count, const Queue& queue);
 
 // ---- embedding.cu
-
-// Tokens, for a table that has only the rows [first, first + rows) of the vocabulary.
-struct TokenRows {
-  const int* tokens;
-  int first, rows;
-};
 
 void embed_tokens(const TokenRows& tokens, const float* table, const float* positions,
                   const View& y, const Queue& queue);
