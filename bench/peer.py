@@ -80,15 +80,19 @@ class Training(NamedTuple):
     draw_batch: Callable[[], tuple[torch.Tensor, torch.Tensor]]
 
 
+def layout(options: argparse.Namespace) -> torch.memory_format:
+    return torch.channels_last if options.channels_last else memory_format(options.precision)
+
+
 def fixed_images(options: argparse.Namespace, size: int, classes: int) -> Callable[[], Any]:
-    device, precision = options.device, options.precision
+    device = options.device
     images = torch.randn(options.batch_size, 3, size, size, device=device)
-    images = images.to(AUTOCAST_TYPES.get(precision), memory_format=memory_format(precision))
+    images = images.to(AUTOCAST_TYPES.get(options.precision), memory_format=layout(options))
     return lambda: (images, torch.randint(classes, (options.batch_size,), device=device))
 
 
 def cnn_training(options: argparse.Namespace) -> Training:
-    model = make_model(options.model).to(memory_format=memory_format(options.precision))
+    model = make_model(options.model).to(memory_format=layout(options))
     optimizer = torch.optim.SGD(
         model.parameters(), initialise(model), momentum=0.9, weight_decay=1e-4, fused=True
     )
@@ -115,7 +119,7 @@ def transformer_and_batches(options: argparse.Namespace) -> tuple[nn.Module, Cal
 
 def transformer_training(options: argparse.Namespace) -> Training:
     model, draw_batch = transformer_and_batches(options)
-    model.to(memory_format=memory_format(options.precision))
+    model.to(memory_format=layout(options))
     optimizer = torch.optim.AdamW(
         model.parameters(), 1e-5, (0.9, 0.95), weight_decay=0.1, fused=True, capturable=True
     )
@@ -134,8 +138,8 @@ def make_step(options: argparse.Namespace) -> Callable[[], torch.Tensor]:
     def find_loss(inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return nn.functional.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
 
-    if memory_format(precision) == torch.contiguous_format:
-        # Inductor would go channels-last by itself, which is slower without tensor cores.
+    if layout(options) == torch.contiguous_format:
+        # Inductor would go channels-last by itself.
         inductor_config.layout_optimization = False
     backend = compile_then_wait() if options.wait else "inductor"
     if isinstance(model, FastLlama):
@@ -200,6 +204,7 @@ def main() -> None:
     parser.add_argument("--precision", choices=PRECISIONS, default="fp16")
     parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--sequence-length", type=int, help="of a language model")
+    parser.add_argument("--channels-last", action="store_true", help="in fp32 too")
     parser.add_argument("--seconds", type=float, default=2, help="of warm-up, and again of timing")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--wait", action="store_true", help="for a line of input, once compiled")
@@ -221,6 +226,7 @@ def main() -> None:
     result = {
         "images_per_sec": options.batch_size / time_steps(step, count),
         "peak_gib": torch.cuda.max_memory_allocated() / 2**30 if on_gpu else None,
+        "channels_last": layout(options) == torch.channels_last,
         "torch": torch.__version__,
         "cudnn": torch.backends.cudnn.version(),
     }

@@ -6,8 +6,10 @@ The peer has no fp8, so such a row is set against bf16, and says so.
 """
 
 import argparse
+import contextlib
 import importlib.util
 import json
+import math
 import os
 import re
 import subprocess
@@ -19,6 +21,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
+from torch_models import MODELS
 
 BENCH = Path(__file__).resolve().parent
 DEFAULT_ROWS = (
@@ -124,21 +127,47 @@ def dotted(cudnn: int | None) -> str | None:
     return f"{cudnn // 10000}.{cudnn // 100 % 100}.{cudnn % 100}" if cudnn else None
 
 
+def peer_commands(work: Work, device: str) -> list[list[str]]:
+    """Without tensor cores the faster layout depends on the network, so both are timed."""
+    command = [sys.executable, str(BENCH / "peer.py"), *work.flags(device), "--wait"]
+    if work.precision == "fp32" and work.model in MODELS:
+        return [command, [*command, "--channels-last"]]
+    return [command]
+
+
+def wait_until_compiled(peer: subprocess.Popen[str]) -> None:
+    assert peer.stdout is not None
+    while peer.stdout.readline() not in ("compiled\n", ""):
+        pass
+
+
+def time_peer(peer: subprocess.Popen[str]) -> dict[str, Any]:
+    printed = peer.communicate("\n")[0]
+    if peer.returncode != 0:
+        return {"error": f"peer.py exited with {peer.returncode}"}
+    return json.loads(printed.splitlines()[-1])
+
+
+def fastest(runs: list[dict[str, Any]]) -> dict[str, Any]:
+    """A run that failed might have been the fastest, so its error is the result."""
+    best, *others = sorted(runs, key=lambda run: -run.get("images_per_sec", math.inf))
+    return best | {"other_runs": others}
+
+
 def race(
     options: argparse.Namespace, peer_work: Work, rows: list[tuple[Work, str]], gpu: threading.Lock
 ) -> list[dict[str, Any]]:
     """The rows that share one peer. A side that fails has an `error` and no figure."""
-    command = [sys.executable, str(BENCH / "peer.py"), *peer_work.flags(options.device), "--wait"]
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
-        assert process.stdout is not None
-        while process.stdout.readline() not in ("compiled\n", ""):
-            pass
+    with contextlib.ExitStack() as stack:
+        processes = [
+            stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
+            for command in peer_commands(peer_work, options.device)
+        ]
+        for process in processes:
+            wait_until_compiled(process)
         with gpu:
-            printed = process.communicate("\n")[0]
-            peer = {"error": f"peer.py exited with {process.returncode}"}
-            if process.returncode == 0:
-                peer = json.loads(printed.splitlines()[-1])
+            peer = fastest([time_peer(process) for process in processes])
             peer["precision"] = peer_work.precision
             return [make_row(options, work, kernels, peer) for work, kernels in rows]
 

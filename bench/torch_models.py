@@ -101,7 +101,7 @@ def make_model(name: str) -> nn.Module:
 
 
 def memory_format(precision: str) -> torch.memory_format:
-    """Channels-last wins only on tensor cores."""
+    """Channels-last always wins on tensor cores, and loses for the ResNets without them."""
     return torch.contiguous_format if precision == "fp32" else torch.channels_last
 
 
