@@ -61,6 +61,7 @@ std::string rate_units(const Results& results) {
 std::vector<std::string> table_notes(const Results& results) {
   std::vector<std::string> notes;
   std::size_t pending = 0;
+  const NamesIn names(results);
   for (const Curve& curve : results.curves) {
     notes.push_back(source_caveat(curve.source));
     if (curve.parallelism.tensor_parallel > 1) {
@@ -91,7 +92,7 @@ std::vector<std::string> table_notes(const Results& results) {
       }
       if (point.reason.empty()) continue;
       notes.push_back(
-          fmt::format("{}: {}: {}", point_name(curve, point), name_of(point.status), point.reason));
+          fmt::format("{}: {}: {}", names.of(curve, point), name_of(point.status), point.reason));
     }
   }
   for (const Probe& probe : results.probes) notes.push_back(source_caveat(probe.source));
@@ -107,11 +108,12 @@ std::vector<std::string> table_notes(const Results& results) {
 }
 
 std::string profiles(const Results& results, Format format, bool every_layer) {
+  const NamesIn names(results);
   std::string out;
   for (const Curve& curve : results.curves) {
     for (const Point& point : curve.points) {
       std::string title =
-          fmt::format("{}: {} ms in {}", point_name(curve, point), figure(layers_ms(point)),
+          fmt::format("{}: {} ms in {}", names.of(curve, point), figure(layers_ms(point)),
                       counted(point.layers.size(), "operation"));
       if (point.ceilings.tflops > 0) title += "; ceilings " + ceilings_text(point.ceilings);
       out +=
@@ -119,6 +121,21 @@ std::string profiles(const Results& results, Format format, bool every_layer) {
     }
   }
   return out + render_list("", roofline_notes(results), format);
+}
+
+// More tables than these would bury the rates above them.
+std::string few_profiles(const Results& results, Format format) {
+  constexpr std::size_t kMostProfiles = 16;
+  std::size_t count = 0;
+  for (const Curve& curve : results.curves) {
+    for (const Point& point : curve.points) count += point.layers.empty() ? 0 : 1;
+  }
+  if (count <= kMostProfiles) return profiles(results, format, false);
+  return render_list("",
+                     {fmt::format("{} points have a profile. `scalebench report` gives a table for "
+                                  "each, and `show --by layer` lists their operations.",
+                                  count)},
+                     format);
 }
 
 std::string with_system(const Results& results, Format format, const std::string& body) {
@@ -155,6 +172,7 @@ std::string source_caveat(Source source) {
 
 std::vector<Warning> located_warnings(const Results& results) {
   std::vector<Warning> located;
+  const NamesIn names(results);
   std::set<std::string> seen;
   const auto add = [&](const std::string& where, const std::vector<Warning>& warnings) {
     for (const Warning& warning : warnings) {
@@ -163,8 +181,8 @@ std::vector<Warning> located_warnings(const Results& results) {
   };
   add("", results.warnings);
   for (const Curve& curve : results.curves) {
-    add(curve_name(curve) + ": ", curve.warnings);
-    for (const Point& point : curve.points) add(point_name(curve, point) + ": ", point.warnings);
+    add(names.of(curve) + ": ", curve.warnings);
+    for (const Point& point : curve.points) add(names.of(curve, point) + ": ", point.warnings);
   }
   return located;
 }
@@ -197,7 +215,7 @@ std::string summary(const Results& results, Format format) {
                         format) +
           render_titled("Start and end of the sample, in " + rate_units(results),
                         tenths_table(results), format) +
-          render_list("", table_notes(results), format) + profiles(results, format, false) +
+          render_list("", table_notes(results), format) + few_profiles(results, format) +
           render_list("Warnings", warning_texts(results), format) +
           render_list("Diagnosis", diagnosis_texts(results), format));
 }

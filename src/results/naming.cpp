@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <vector>
 
 namespace scalebench::results {
@@ -74,5 +75,10 @@ std::string point_name(const Curve& curve, const Point& point) {
       point.batch_size ? fmt::format(", batch {}", *point.batch_size) : "",
       counted(point.gpus, (curve.source == Source::simulated ? "simulated " : "") + noun));
 }
+
+NamesIn::NamesIn(const Results& results)
+    : have_labels_(std::ranges::any_of(results.curves, [&](const Curve& curve) {
+        return curve.label != results.curves.front().label;
+      })) {}
 
 }  // namespace scalebench::results

@@ -32,4 +32,26 @@ std::string curve_name(const Curve& curve);
 // Such as "resnet50 fp16, batch 64, 2 GPUs".
 std::string point_name(const Curve& curve, const Point& point);
 
+// Where the curves have several labels, a name begins with its own: "H200, resnet50 fp16".
+class NamesIn {
+ public:
+  explicit NamesIn(const Results& results);
+
+  [[nodiscard]] bool have_labels() const { return have_labels_; }
+
+  // Such as "H200, ", or nothing.
+  [[nodiscard]] std::string prefix(const Curve& curve) const {
+    return have_labels_ ? curve.label + ", " : "";
+  }
+  [[nodiscard]] std::string of(const Curve& curve) const {
+    return prefix(curve) + curve_name(curve);
+  }
+  [[nodiscard]] std::string of(const Curve& curve, const Point& point) const {
+    return prefix(curve) + point_name(curve, point);
+  }
+
+ private:
+  bool have_labels_;
+};
+
 }  // namespace scalebench::results

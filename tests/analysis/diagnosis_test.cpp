@@ -168,6 +168,22 @@ TEST_F(Diagnosis, NamesWhatBoundsAProfiledStep) {
   EXPECT_EQ(said("bound"), "");
 }
 
+TEST_F(Diagnosis, NamesTheSystemOnlyWhereThereAreSeveral) {
+  for (const char* label : {"old", "new"}) {
+    add_scaling({90, 0, 1, 60}).label = label;
+    Curve& fp16 = add_curve("fp16", 330, 0);
+    fp16.label = label;
+    fp16.points[0].layers = {layer(Limit::memory, 6), layer(Limit::arithmetic, 3, 1e11)};
+    for (const char* rule : {"bound", "fp16-gain", "scaling-loss"}) {
+      const std::string text = said(rule);
+      const bool several = results.curves.size() > 2;
+      EXPECT_THAT(text, HasSubstr("resnet50")) << rule;
+      EXPECT_EQ(text.find("old, ") != std::string::npos, several) << text;
+      EXPECT_EQ(text.find("new, ") != std::string::npos, several) << text;
+    }
+  }
+}
+
 TEST_F(Diagnosis, SaysWhenFp16HadNoTensorCores) {
   add_curve("fp16", 330, 0);
   EXPECT_EQ(said("fp16-gain"), "");
@@ -200,6 +216,8 @@ TEST_F(Diagnosis, GivesTheBatchAndPrecisionThatWouldHideTheAllreduce) {
   probed.gpus = 4;
   probed.algorithm_gb_per_sec = 0.5;
   EXPECT_THAT(said("scaling-loss"), HasSubstr("batch of about 112"));
+  curve.label = "another cluster";
+  EXPECT_THAT(said("scaling-loss"), HasSubstr("batch of about 64"));
   curve.overlap = false;
   EXPECT_THAT(said("scaling-loss"), HasSubstr("--no-overlap"));
   curve.source = Source::shared_gpu;

@@ -213,7 +213,8 @@ def test_the_reference_has_a_profile_of_each_case_of_its_config(scalebench: Prog
 def test_the_references_diagnosis_is_brief_and_names_the_card(scalebench: Program) -> None:
     text = " ".join(scalebench("show", "reference").stdout.split())
     assert "are bound mostly by memory traffic" in text and "such operations take" not in text
-    assert "the NVIDIA H100 80GB HBM3 ran at" in text
+    assert "the NVIDIA H100 80GB HBM3 ran at" in text and "On H100 reference, " in text
+    assert "points have a profile" in text and "operations; ceilings" not in text
 
 
 def test_the_references_config_measures_its_cases(scalebench: Program) -> None:

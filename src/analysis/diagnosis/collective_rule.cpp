@@ -55,6 +55,7 @@ std::string advice_on(const CollectiveRecord& record, const Curve& curve, const 
 }  // namespace
 
 Findings which_collective_is_exposed(const results::Results& results) {
+  const results::NamesIn names(results);
   std::multimap<double, std::string, std::greater<>> by_share;
   for (const Curve& curve : results.curves) {
     const auto last = std::find_if(curve.points.rbegin(), curve.points.rend(), has_rate);
@@ -72,7 +73,7 @@ Findings which_collective_is_exposed(const results::Results& results) {
         share,
         fmt::format("{} spends {:.0f}% of its step on exposed communication. The {} of {} over {} "
                     "GPUs costs most: alone, it adds {:.2f} ms. {}",
-                    point_name(curve, point), 100 * share, worst.collective, worst.carries,
+                    names.of(curve, point), 100 * share, worst.collective, worst.carries,
                     worst.gpus, worst.exposed_ms, advice_on(worst, curve, point)));
   }
   Findings findings;

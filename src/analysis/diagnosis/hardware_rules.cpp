@@ -199,7 +199,7 @@ Findings held_back_clocks(const results::Results& results) {
             gpu.uuid.empty() ? "the " + gpu.name : gpu.uuid + " on " + gpu.host;
         findings = {{"throttling",
                      fmt::format("During {}, {} ran at {:.0f} of its {:.0f} MHz. {}",
-                                 point_name(curve, point), card, gpu.sm_clock_mhz,
+                                 results::NamesIn(results).of(curve, point), card, gpu.sm_clock_mhz,
                                  gpu.max_sm_clock_mhz, throttling_cause(gpu, fault)),
                      fault}};
       }

@@ -33,11 +33,13 @@ double compute_ms(const results::LostTime& lost) {
   return lost.ideal_ms + std::fmax(lost.slower_gpus_ms, 0) + std::fmax(lost.stragglers_ms, 0);
 }
 
-// The whole allreduce's time: by the probe where there is one, or else what showed plus what the
+// The whole allreduce's time: by the system's probe, or else what showed plus what the
 // backward pass can have hidden.
-double allreduce_ms(const results::Results& results, const Point& point, double hidden_ms) {
+double allreduce_ms(const results::Results& results, const Curve& curve, const Point& point,
+                    double hidden_ms) {
   double gb_per_sec = results::kNoFigure;
   for (const results::Probe& probe : results.probes) {
+    if (probe.label != curve.label) continue;
     for (const results::ProbeCase& one : probe.cases) {
       if (probe.name == "allreduce" && one.variant == "all" && one.gpus == point.gpus) {
         gb_per_sec = std::fmax(gb_per_sec, one.algorithm_gb_per_sec);
@@ -86,7 +88,7 @@ std::string communication_fix(const results::Results& results, const Curve& curv
   const bool overlaps = curve.overlap != false;
   const double backward_ms =
       kBackwardShare * (lost.ideal_ms + lost.slower_gpus_ms) / curve.accumulate;
-  const double whole_ms = allreduce_ms(results, point, overlaps ? backward_ms : 0);
+  const double whole_ms = allreduce_ms(results, curve, point, overlaps ? backward_ms : 0);
   const bool below_aim = point.efficiency < kAimedEfficiency;
   std::vector<std::string> advice;
   if (sockets) advice.emplace_back("NCCL used TCP sockets between the nodes.");
@@ -162,6 +164,7 @@ std::string scaling_loss(const results::Results& results, const Curve& curve, co
 }  // namespace
 
 Findings what_scaling_lost(const results::Results& results) {
+  const results::NamesIn names(results);
   std::multimap<double, std::string> by_efficiency;
   for (const Curve& curve : results.curves) {
     if (!ran_its_step(curve) || std::ranges::none_of(curve.points, has_rate)) continue;
@@ -169,7 +172,8 @@ Findings what_scaling_lost(const results::Results& results) {
     const results::LostTime& lost = point.lost;
     if (point.efficiency < kGoodEfficiency && lost.ideal_ms > 0 &&
         lost.communication_ms + lost.stragglers_ms + lost.slower_gpus_ms > 0) {
-      by_efficiency.emplace(point.efficiency, scaling_loss(results, curve, point));
+      by_efficiency.emplace(point.efficiency,
+                            names.prefix(curve) + scaling_loss(results, curve, point));
     }
   }
   Findings findings;

@@ -69,8 +69,7 @@ std::string fp16_evidence(const Point& fp32, const Point& fp16) {
   if (!before.complete() || !after.complete()) return "";
   std::string text = fmt::format(
       " Convolutions and dense layers went from {:.2f} to {:.2f} ms. The other operations, where "
-      "fp16 "
-      "can only halve the bytes, went from {:.2f} to {:.2f} ms.",
+      "fp16 can only halve the bytes, went from {:.2f} to {:.2f} ms.",
       before.product_ms, after.product_ms, before.all_ms - before.product_ms,
       after.all_ms - after.product_ms);
   const double peak = fp16.ceilings.tflops;
@@ -79,20 +78,22 @@ std::string fp16_evidence(const Point& fp32, const Point& fp16) {
   const double intensity = after.product_flops / after.product_bytes;
   const double reached = after.product_flops / after.product_ms / 1e9 / peak;
   const bool thin = intensity < needed && reached < 0.25;
-  return text + fmt::format(
-                    " The convolutions and dense layers do {:.0f} FLOPs a byte, and the tensor "
-                    "cores need {:.0f} to stay "
-                    "busy. They reach {:.0f}% of the tensor cores' rate.{}",
-                    intensity, needed, 100 * reached,
-                    thin ? " They are too thin for tensor cores; wider networks gain more." : "");
+  return text +
+         fmt::format(
+             " The convolutions and dense layers do {:.0f} FLOPs a byte, and the tensor "
+             "cores need {:.0f} to stay busy. They reach {:.0f}% of the tensor cores' rate.{}",
+             intensity, needed, 100 * reached,
+             thin ? " They are too thin for tensor cores; wider networks gain more." : "");
 }
 
 }  // namespace
 
 // Steps with the same bottleneck share one finding.
 Findings what_bounds_the_step(const results::Results& results) {
-  std::map<const Bottleneck*, std::vector<std::string>> steps;
-  std::map<const Bottleneck*, std::set<std::string>> works;
+  const results::NamesIn names(results);
+  using Group = std::pair<std::string, const Bottleneck*>;  // the system, and its bottleneck
+  std::map<Group, std::vector<std::string>> steps;
+  std::map<Group, std::set<std::string>> works;
   for (const Curve& curve : results.curves) {
     const Point* point = smallest_measured(curve);
     if (point == nullptr) continue;
@@ -100,23 +101,26 @@ Findings what_bounds_the_step(const results::Results& results) {
     if (!profile.complete()) continue;
     const auto ms_of = [&](const Bottleneck& one) { return profile.ms_by_limit[one.limit]; };
     const Bottleneck& largest = *std::ranges::max_element(kBottlenecks, {}, ms_of);
-    works[&largest].insert(work_name(curve));
-    steps[&largest].push_back(fmt::format(
+    const Group group{names.prefix(curve), &largest};
+    works[group].insert(work_name(curve));
+    steps[group].push_back(fmt::format(
         "{} (such operations take {:.0f}% of the step; all run at {:.0f}% of their rooflines)",
         point_name(curve, *point), 100 * ms_of(largest) / profile.all_ms,
         100 * profile.of_roofline));
   }
   Findings findings;
-  for (const auto& [bottleneck, names] : steps) {
-    const std::string brief = fmt::format(
-        "{} {} bound mostly by {}. {}", fmt::join(works[bottleneck], ", "),
-        works[bottleneck].size() == 1 ? "is" : "are", bottleneck->name, bottleneck->advice);
-    const std::string full =
-        fmt::format("The step is bound mostly by {} in {}. {}", bottleneck->name,
-                    fmt::join(names, "; "), bottleneck->advice);
+  for (const auto& [group, details] : steps) {
+    const auto& [system, bottleneck] = group;
+    const std::string brief =
+        fmt::format("{}{} {} bound mostly by {}. {}", system.empty() ? "" : "On " + system,
+                    fmt::join(works[group], "; "), works[group].size() == 1 ? "is" : "are",
+                    bottleneck->name, bottleneck->advice);
+    const std::string full = fmt::format(
+        "{} step is bound mostly by {} in {}. {}", system.empty() ? "The" : "On " + system + "the",
+        bottleneck->name, fmt::join(details, "; "), bottleneck->advice);
     constexpr std::size_t kMostDetailed = 4;  // more would make one sentence fill the screen
     findings.push_back(
-        {"bound", names.size() > kMostDetailed ? brief : full, false, std::nullopt, brief});
+        {"bound", details.size() > kMostDetailed ? brief : full, false, std::nullopt, brief});
   }
   return findings;
 }
@@ -130,6 +134,7 @@ Findings why_fp16_gained(const results::Results& results) {
     const Point* point = smallest_measured(curve);
     if (point != nullptr && curve.precision == "fp32") in_fp32[work(curve, *point)] = point;
   }
+  const results::NamesIn names(results);
   Findings findings;
   for (const Curve& curve : results.curves) {
     const Point* point = smallest_measured(curve);
@@ -147,7 +152,7 @@ Findings why_fp16_gained(const results::Results& results) {
     if (evidence.empty() && point->tensor_core_share > 0.9 && gain > 1.5) continue;
     findings.push_back(
         {"fp16-gain",
-         fmt::format("{} runs at {:.2f} times fp32's rate, {}.{}", point_name(curve, *point), gain,
+         fmt::format("{} runs at {:.2f} times fp32's rate, {}.{}", names.of(curve, *point), gain,
                      cores,
                      evidence.empty() ? " --explain shows where its time goes." : evidence)});
   }

@@ -42,9 +42,7 @@ std::string bars_of(const Curve& curve, const std::vector<const Point*>& points)
 std::string text_scaling_charts(const results::Results& results) {
   std::string out;
   std::size_t charts = 0;
-  const bool several_labels = std::ranges::any_of(results.curves, [&](const Curve& curve) {
-    return curve.label != results.curves.front().label;
-  });
+  const results::NamesIn names(results);
   for (const Curve& curve : results.curves) {
     std::vector<const Point*> points;
     for (const Point& point : curve.points) {
@@ -52,8 +50,7 @@ std::string text_scaling_charts(const results::Results& results) {
     }
     if (points.size() < 2 || ++charts > kMostCharts) continue;
     const bool measured = curve.source == results::Source::measured;
-    out += render_title(fmt::format("{}{}{}, in {} (dots reach the ideal)",
-                                    several_labels ? curve.label + ", " : "", curve_name(curve),
+    out += render_title(fmt::format("{}{}, in {} (dots reach the ideal)", names.of(curve),
                                     measured ? "" : fmt::format(", {}", name_of(curve.source)),
                                     rate_unit(curve)),
                         Format::table) +

@@ -138,8 +138,10 @@ void add_fp16_gains(const Comparison& comparison, Groups& groups) {
     groups.add("fp16-gain", false, fmt::format("On {}, {}", name, sentence(points)), brief);
 }
 
-// Such as "Titan V: ". With one system there is nothing to tell apart.
+// Such as "Titan V: ". With one system there is nothing to tell apart, and in a file of several
+// each sentence names its own.
 std::string origin_of(const analysis::Input& input, const Comparison& comparison) {
+  if (results::NamesIn(input.results).have_labels()) return input.name + ": ";
   std::set<std::string> names;
   for (const analysis::ComparedSystem& system : comparison.systems) {
     if (system.files.contains(input.name)) names.insert(system.name);
