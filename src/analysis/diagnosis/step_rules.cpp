@@ -88,12 +88,13 @@ std::string fp16_evidence(const Point& fp32, const Point& fp16) {
 
 }  // namespace
 
-// Steps with the same bottleneck share one finding.
+// A system's steps with the same bottleneck share one finding.
 Findings what_bounds_the_step(const results::Results& results) {
   const results::NamesIn names(results);
   using Group = std::pair<std::string, const Bottleneck*>;  // the system, and its bottleneck
   std::map<Group, std::vector<std::string>> steps;
   std::map<Group, std::set<std::string>> works;
+  std::map<const Bottleneck*, std::size_t> in_all_systems;
   for (const Curve& curve : results.curves) {
     const Point* point = smallest_measured(curve);
     if (point == nullptr) continue;
@@ -102,6 +103,7 @@ Findings what_bounds_the_step(const results::Results& results) {
     const auto ms_of = [&](const Bottleneck& one) { return profile.ms_by_limit[one.limit]; };
     const Bottleneck& largest = *std::ranges::max_element(kBottlenecks, {}, ms_of);
     const Group group{names.prefix(curve), &largest};
+    ++in_all_systems[&largest];
     works[group].insert(work_name(curve));
     steps[group].push_back(fmt::format(
         "{} (such operations take {:.0f}% of the step; all run at {:.0f}% of their rooflines)",
@@ -118,9 +120,9 @@ Findings what_bounds_the_step(const results::Results& results) {
     const std::string full = fmt::format(
         "{} step is bound mostly by {} in {}. {}", system.empty() ? "The" : "On " + system + "the",
         bottleneck->name, fmt::join(details, "; "), bottleneck->advice);
-    constexpr std::size_t kMostDetailed = 4;  // more would make one sentence fill the screen
-    findings.push_back(
-        {"bound", details.size() > kMostDetailed ? brief : full, false, std::nullopt, brief});
+    constexpr std::size_t kMostDetailed = 4;  // more would fill the screen
+    findings.push_back({"bound", in_all_systems[bottleneck] > kMostDetailed ? brief : full, false,
+                        std::nullopt, brief});
   }
   return findings;
 }
