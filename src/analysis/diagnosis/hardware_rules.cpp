@@ -184,6 +184,7 @@ Findings slow_nodes(const results::Results& results) {
 }
 
 Findings held_back_clocks(const results::Results& results) {
+  const results::NamesIn names(results);
   Findings findings;
   std::pair<bool, double> worst{true, 1};  // a fault comes first, and then the lowest clock
   for (const results::Curve& curve : results.curves) {
@@ -199,7 +200,7 @@ Findings held_back_clocks(const results::Results& results) {
             gpu.uuid.empty() ? "the " + gpu.name : gpu.uuid + " on " + gpu.host;
         findings = {{"throttling",
                      fmt::format("During {}, {} ran at {:.0f} of its {:.0f} MHz. {}",
-                                 results::NamesIn(results).of(curve, point), card, gpu.sm_clock_mhz,
+                                 names.of(curve, point), card, gpu.sm_clock_mhz,
                                  gpu.max_sm_clock_mhz, throttling_cause(gpu, fault)),
                      fault}};
       }
